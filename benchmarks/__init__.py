@@ -1,0 +1,1 @@
+"""Programs and tools that measure jitlens against NumPy."""
