@@ -1,0 +1,38 @@
+"""jitlens runs ordinary NumPy code faster, and shows how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jitlens.decorator import function
+from jitlens.errors import TraceError
+from jitlens.settings import get_options, options, set_options
+
+if TYPE_CHECKING:
+    from jitlens.records.trace import Trace
+
+__all__ = ["TraceError", "explore", "function", "get_options", "options", "set_options", "trace"]
+__version__ = "0.1.0"
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
+    """Make one real call of a plain or decorated function, and record what the compiler did."""
+    from jitlens.records.recorder import record_call
+
+    __tracebackhide__ = True
+    return record_call(fn, args, kwargs)
+
+
+def explore(trace: Trace) -> Any:
+    """The notebook widget for a Trace."""
+    import jitlens_widgets
+
+    return jitlens_widgets.explore(trace)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext jitlens` adds `%%trace` and `%trace`."""
+    import jitlens_widgets
+
+    jitlens_widgets.register_magics(shell)

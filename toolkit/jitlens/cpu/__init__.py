@@ -1,0 +1,1 @@
+"""Prints regions as LLVM IR, and loads them as functions that Python calls directly."""

@@ -1,0 +1,154 @@
+"""Prints one scalar instruction as LLVM IR, for one element or for a vector of them.
+
+Floating-point ops are the *constrained* ones. With plain ones LLVM computes speculatively and compares with
+signalling instructions, and either would give warnings that NumPy does not give.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitlens.cpu import abi, machine
+from jitlens.cpu.llvm import Function, Int, Reg, reg, vector
+from jitlens.loops.expr import Expr
+
+_ROUNDING, _STRICT, _QUIET = (
+    Reg("metadata", f'!"{text}"') for text in ("round.tonearest", "fpexcept.strict", "fpexcept.ignore")
+)
+_FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_SIGNED = {"div": "sdiv", "rem": "srem", "shr": "ashr", "lt": "slt", "le": "sle"}
+_UNSIGNED = {"div": "udiv", "rem": "urem", "shr": "lshr", "lt": "ult", "le": "ule"}
+
+
+def type_of(dtype: np.dtype, width: int = 1) -> str:
+    name = (
+        {4: "float", 8: "double"}[dtype.itemsize]
+        if dtype.kind == "f"
+        else "i1"
+        if dtype.kind == "b"
+        else f"i{8 * dtype.itemsize}"
+    )
+    return vector(name, width)
+
+
+def stored_type(dtype: np.dtype, width: int = 1) -> str:
+    return vector("i8", width) if dtype.kind == "b" else type_of(dtype, width)
+
+
+def _suffix(dtype: np.dtype, width: int) -> str:
+    return (f"v{width}" if width > 1 else "") + f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+
+
+def constant(value: np.generic, width: int = 1) -> Reg:
+    dtype = value.dtype
+    if dtype.kind == "f":
+        text = f"0x{struct.unpack('Q', struct.pack('d', value.item()))[0]:016X}"
+    else:
+        text = str(value.item()).lower()
+    return Reg(type_of(dtype, width), text if width == 1 else f"splat ({type_of(dtype)} {text})")
+
+
+def read(f: Function, dtype: np.dtype, address: Reg, width: int = 1, at: Int = 0) -> Reg:
+    value = f.load(stored_type(dtype, width), address, at, dtype.itemsize)
+    return f.op(type_of(dtype, width), f"icmp ne {value}, zeroinitializer") if dtype.kind == "b" else value
+
+
+def write(f: Function, value: Reg, dtype: np.dtype, address: Reg, width: int = 1, at: Int = 0) -> None:
+    f.store(f.cast("zext", value, stored_type(dtype, width)), address, at, dtype.itemsize)
+
+
+def element_type(value: Reg) -> str:
+    return value.type.rpartition(" ")[2].rstrip(">")
+
+
+def shuffle(f: Function, a: Reg, b: Reg | None, lanes: Sequence[int]) -> Reg:
+    if len(lanes) == 1:
+        return extract(f, a, lanes[0])
+    mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+    return f.op(vector(element_type(a), len(lanes)), f"shufflevector {a}, {b or f'{a.type} poison'}, {mask}")
+
+
+def extract(f: Function, value: Reg, lane: int) -> Reg:
+    return f.op(element_type(value), f"extractelement {value}, i32 {lane}") if "<" in value.type else value
+
+
+def assemble(f: Function, lanes: Sequence[Reg], width: int) -> Reg:
+    result = Reg(vector(lanes[0].type, width), "poison")
+    for at, lane in enumerate(lanes):
+        result = f.op(result.type, f"insertelement {result}, {lane}, i32 {at}")
+    return result
+
+
+def splat(f: Function, value: Reg, width: int) -> Reg:
+    return value if width == 1 else shuffle(f, assemble(f, [value], width), None, [0] * width)
+
+
+def emit(f: Function, e: Expr, args: Sequence[Reg], width: int = 1) -> Reg:
+    """An instruction that is no leaf."""
+    op, source, type = e.op, e.args[0].dtype, type_of(e.dtype, width)
+    if op == "select":
+        return f.select(*args)
+    if op == "convert":
+        return _convert(f, args[0], source, e.dtype, width)
+    if op == "bits":
+        return f.cast("bitcast", args[0], type)
+    if op == "libm":
+        return f.call(type, e.detail, *args)
+    if op == "flag":
+        with f.when(
+            args[0] if width == 1 else f.nonzero(f.cast("bitcast", args[0], f"i{width}")), rarely=True
+        ):
+            f.call("i32", "feraiseexcept", reg(abi.FP_FLAGS[e.detail], "i32"))
+        return args[1]
+    if op == "overflows":
+        return f.op(
+            "i1", f"extractvalue {f.call('{i64, i1}', f'llvm.s{e.detail}.with.overflow.i64', *args)}, 1"
+        )
+    if source.kind == "f":
+        return _floating(f, e, args, width)
+    name = (_SIGNED if source.kind == "i" else _UNSIGNED).get(op, op)
+    if op == "neg":
+        return f.op(type, f"sub {type} zeroinitializer, {args[0].text}")
+    return f.op(type, f"{'icmp ' * (op in _FLOAT_COMPARISONS)}{name} {args[0]}, {args[1].text}")
+
+
+def _floating(f: Function, e: Expr, args: Sequence[Reg], width: int) -> Reg:
+    op, type, suffix = e.op, type_of(e.dtype, width), _suffix(e.args[0].dtype, width)
+
+    def constrained(name: str, *operands: Reg) -> Reg:
+        return f.call(type, f"llvm.experimental.constrained.{name}.{suffix}", *operands)
+
+    if op == "neg":
+        return f.op(type, f"fneg {args[0]}")
+    if op in _FLOAT_COMPARISONS:
+        return constrained("fcmp", *args, Reg("metadata", f'!"{_FLOAT_COMPARISONS[op]}"'), _QUIET)
+    if op == "call" and e.detail != "sqrt":
+        return f.call(type, f"llvm.{'roundeven' if e.detail == 'rint' else e.detail}.{suffix}", *args)
+    if op == "fma" and not machine.host().has_fma:
+        return constrained(
+            "fadd", constrained("fmul", *args[:2], _ROUNDING, _STRICT), args[2], _ROUNDING, _STRICT
+        )
+    return constrained({"call": "sqrt", "fma": "fma"}.get(op, f"f{op}"), *args, _ROUNDING, _STRICT)
+
+
+def _convert(f: Function, value: Reg, source: np.dtype, target: np.dtype, width: int) -> Reg:
+    type, sign = type_of(target, width), lambda dtype: "s" if dtype.kind == "i" else "u"
+    if source.kind != "f":
+        if target.kind == "f":
+            return f.cast(f"{sign(source)}itofp", value, type)
+        wider = target.itemsize > source.itemsize or source.kind == "b"
+        return f.cast("trunc" if not wider else "sext" if source.kind == "i" else "zext", value, type)
+    if target.kind == "f" and target.itemsize > source.itemsize:
+        return f.cast("fpext", value, type)
+    name, modes = (
+        ("fptrunc", [_ROUNDING, _STRICT]) if target.kind == "f" else (f"fpto{sign(target)}i", [_STRICT])
+    )
+    return f.call(
+        type,
+        f"llvm.experimental.constrained.{name}.{_suffix(target, width)}.{_suffix(source, width)}",
+        value,
+        *modes,
+    )

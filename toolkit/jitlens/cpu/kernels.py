@@ -1,0 +1,221 @@
+"""Prints a kernel and its launch: small ones in line, others as a function that runs one block of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jitlens.cpu.llvm import Function, Int, Reg
+from jitlens.cpu.nests import NestPrinter, Span
+from jitlens.ir.access import estimate
+from jitlens.ir.graph import Op, Value
+from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
+from jitlens.loops import forms, lowering, schedule
+from jitlens.loops.lowering import Address, Kernel, Loop, Nest
+from jitlens.loops.schedule import Sharing
+
+if TYPE_CHECKING:
+    from jitlens.cpu.state import State
+
+BLOCK = 2048  # elements, so that a few scratch buffers fit the first-level cache
+_STACK_SCRATCH = 64 * 1024
+_CHUNKS, _SCALAR_CHUNKS, _VECTOR_CHUNKS = (
+    64,
+    1024,
+    16,
+)  # at most; fixed, so that sums do not depend on the threads
+_RELEASES_GIL = 1_000_000
+
+
+class Inline:
+    """The environment of nests that are printed into the region's own function."""
+
+    def __init__(self, host: State, buffers: dict[Any, Reg]) -> None:
+        self.f, self.size, self.part, self._host, self.buffers = host.f, host.size, host.part, host, buffers
+
+    def data(self, base: Any) -> Reg:
+        return self.buffers[base] if base in self.buffers else self._host.data(base)
+
+
+class _Outlined:
+    """The environment of a kernel function, which gets the host's values through an array."""
+
+    def __init__(self, f: Function, host: Inline) -> None:
+        self.f, self.host = f, host
+        self.captured: list[Reg] = []
+        self.buffers: dict[Any, Reg] = {}
+        self._known: dict[Any, Any] = {}
+
+    def capture(self, key: Any, get: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = value = get()
+            if isinstance(value, Reg):
+                with self.f.prologue():
+                    self._known[key] = self.f.load(value.type, self.f.params[0], 8 * len(self.captured))
+                self.captured.append(value)
+        return self._known[key]
+
+    def size(self, size: Poly) -> Int:
+        return self.capture(size, lambda: self.host.size(size))
+
+    def part(self, value: Value, at: int) -> Reg:
+        return self.capture((value, at), lambda: self.host.part(value, at))
+
+    def data(self, base: Any) -> Reg:
+        return (
+            self.buffers[base]
+            if base in self.buffers
+            else self.capture(("data", base), lambda: self.host.data(base))
+        )
+
+
+def launch(host: State, op: Op) -> None:
+    kernel, f = lowering.lower(op), host.f
+    buffers = {}
+    for at, (inner, result) in enumerate(zip(kernel.results, op.results)):
+        buffers[inner] = host.allocate(result, op, at) if result.is_array else f.stack(result.dtype.itemsize)
+    env, simd = Inline(host, buffers), bool(op.attrs.get("simd"))
+    scratch = {base: (size * kernel.rows).constant for base, size in kernel.scratch.items()}
+    if at_most(kernel.rows * kernel.row_work, BLOCK // 4) and None not in scratch.values():
+        buffers.update({base: f.stack(size or 0, 64) for base, size in scratch.items()})
+        for nest in kernel.nests:
+            NestPrinter(
+                env, nest, _span(env, nest, Span(0, host.size(kernel.rows), kernel.rows.constant)), simd
+            ).print()
+    else:
+        _Blocked(host, env, kernel, simd).launch()
+    host.spend(f.div(host.size(schedule.cost(op)), 4))
+    for inner, result in zip(kernel.results, op.results):
+        if not result.is_array:
+            host.read_scalar(result, buffers[inner])
+
+
+def _span(env: Any, nest: Nest, rows: Span) -> Span:
+    scale = product(nest.scale)
+    most = None if rows.most is None or scale.constant is None else rows.most * scale.constant
+    return Span(env.f.mul(rows.start, env.size(scale)), env.f.mul(rows.stop, env.size(scale)), most)
+
+
+class _Blocked:
+    def __init__(self, host: State, env: Inline, kernel: Kernel, simd: bool) -> None:
+        self.host, self.env, self.kernel, self.simd, self.f = host, env, kernel, simd, host.f
+        self.rows = host.size(kernel.rows)
+        self.threads = host.threads if kernel.op.attrs.get("threads") else 1
+        self.partials = [nest for nest in kernel.nests if nest.sharing is Sharing.PARTIAL]
+        self.block = self._block_rows()
+        limit = min(
+            (_VECTOR_CHUNKS if n.target.base.is_array else _SCALAR_CHUNKS for n in self.partials),
+            default=max(_CHUNKS, 4 * self.threads),
+        )
+        self.chunk_limit = limit
+        self.chunks = self.f.min(
+            self.f.div(self.f.add(self.rows, self.f.sub(self.block, 1)), self.block), limit
+        )
+        self.held: list[Reg] = []
+
+    def _block_rows(self) -> Int:
+        f, first = self.f, self.kernel.nests[0]
+        if first.sharing is Sharing.COLUMNS and first.split is first.loops[-1]:
+            columns = f.div(schedule.WIDE // 2, f.max(self.host.size(product(first.scale)), 1))
+            return f.max(f.max(columns, f.div(self.rows, 4 * self.threads)), 1)
+        # Without scratch nothing has to stay in cache, and longer blocks cost less to start.
+        elements = BLOCK if self.kernel.scratch else 2 * BLOCK
+        rows = f.max(
+            f.div(elements, f.max(self.host.size(self.kernel.row_work), 1)),
+            8 if any(n.target.base.is_array for n in self.partials) else 1,
+        )
+        return rows // 8 * 8 if isinstance(rows, int) and rows > 8 else rows
+
+    def _temporary(self, size: Int, most: int | None) -> Reg:
+        if most is not None and most <= _STACK_SCRATCH // 4:
+            return self.f.stack(most, 64)
+        block, data = self.host.allocate_bytes(size, self.kernel.op)
+        self.held.append(block)
+        return data
+
+    def launch(self) -> None:
+        f, host = self.f, self.host
+        finishes = [self._start_partial(nest) for nest in self.partials]
+        inner = self._function()
+        args, code = f.words(inner.captured), Reg("ptr", f"@{inner.f.name}")
+
+        def several_blocks() -> None:
+            cost = host.size(schedule.cost(self.kernel.op))
+            with f.when(f.compare("sgt", cost, _RELEASES_GIL)):
+                host.release_gil()
+            threads = f.select(
+                f.compare("sgt", cost, schedule.THREADS_PAY), f.min(self.threads, self.chunks), 1
+            )
+            f.call("void", "jl_run", code, args, self.rows, self.block, self.chunks, threads)
+
+        def one_block() -> None:
+            with f.when(f.compare("sgt", self.rows, 0)):
+                f.call_pointer("void", code, args, 0, self.rows, 0, 0)
+
+        if self.chunks == 1 and at_most(schedule.cost(self.kernel.op), _RELEASES_GIL):
+            one_block()
+        elif isinstance(self.chunks, int) or self.kernel.nests[0].split is None:
+            several_blocks()
+        else:
+            f.either(f.compare("sle", self.rows, self.block), one_block, several_blocks)
+        host.uses_threads |= self.threads > 1
+        for finish in finishes:
+            NestPrinter(self.env, finish, None, self.simd).print()
+        for block in self.held:
+            host.count_use(block, -1)
+
+    def _start_partial(self, nest: Nest) -> Nest:
+        """Make room for one result for each chunk. Gives the nest that combines them."""
+        result, dtype = nest.target.base, nest.target.dtype
+        count, item = product(result.shape), poly(dtype.itemsize)
+        size = count * item
+        most = (
+            None
+            if size.constant is None
+            else size.constant * (self.chunks if isinstance(self.chunks, int) else self.chunk_limit)
+        )
+        self.env.buffers[nest] = self._temporary(self.f.mul(self.chunks, self.host.size(size)), most)
+        chunks = self.host.name_size(self.chunks)
+        everything, across, along = Loop(chunks * count), Loop(chunks, reduced=True), Loop(count)
+        assert nest.ufunc is not None
+        flat = Address(nest, ZERO, {everything: item}, dtype)
+        start = Nest(nest.op, [everything], flat, forms.identity(nest.ufunc, dtype), addresses=[flat])
+        NestPrinter(self.env, start, None, estimate(count) > 1).print()
+        source, target = (
+            Address(nest, ZERO, {across: size, along: item}, dtype),
+            Address(result, ZERO, {along: item}, dtype),
+        )
+        loops = [across] if count == 1 else [across, along]
+        return Nest(
+            nest.op, loops, target, lowering.load(source), ufunc=nest.ufunc, addresses=[source, target]
+        )
+
+    def _function(self) -> _Outlined:
+        module, kernel = self.f.module, self.kernel
+        params = {"args": "ptr", "lo": "i64", "hi": "i64", "chunk": "i64", "thread": "i64"}
+        f = module.function(f"kernel{len(module.functions) - 1}", "void", params, "internal")
+        env, (_, low, high, chunk, thread) = _Outlined(f, self.env), f.params
+        block = self.f.min(self.block, self.rows)
+        for base, per_row in kernel.scratch.items():
+            size = self.f.mul(block, self.host.size(per_row))
+            if isinstance(size, int) and size <= _STACK_SCRATCH:
+                start = f.stack(size, 64)
+            else:
+                stride = self.f.mul(self.f.div(self.f.add(size, 63), 64), 64)
+                shared = self._temporary(self.f.mul(stride, self.threads), None)
+                own = f.mul(thread, env.capture(("stride", base), lambda stride=stride: stride))  # type: ignore[misc]
+                start = f.offset(env.capture(("scratch", base), lambda shared=shared: shared), own)  # type: ignore[misc]
+            env.buffers[base] = f.offset(start, f.mul(f.sub(0, low), env.size(per_row)))
+        for nest in self.partials:
+            size = env.size(product(nest.target.base.shape) * nest.target.dtype.itemsize)
+            env.buffers[nest.target.base] = f.offset(env.data(nest), f.mul(chunk, size))
+        whole = self.chunks == 1 and isinstance(self.rows, int)
+        rows = (
+            Span(0, self.rows, estimate(kernel.rows))
+            if whole
+            else Span(low, high, self.block if isinstance(self.block, int) else None)
+        )
+        for nest in kernel.nests:
+            NestPrinter(env, nest, _span(env, nest, rows), self.simd).print(accumulate=nest in self.partials)
+        f.ret()
+        return env

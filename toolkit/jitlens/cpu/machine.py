@@ -1,0 +1,97 @@
+"""The host processor: how LLVM compiles for it and loads the result, and how many threads it has to give."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from jitlens.cpu import abi
+from jitlens.cpu.llvm import Module
+from jitlens.settings import MAX_THREADS
+
+_names = map("jitlens{}".format, itertools.count())
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Host:
+    machine: llvm.TargetMachine
+    jit: Any
+    vector_bytes: int
+    has_fma: bool
+    pause: tuple[str, ...]  # the intrinsic for a spin loop, if there is one
+
+
+@cache
+def host() -> Host:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+    cpu = llvm.get_host_cpu_name()
+    machine = llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features.flatten(), 2, "pic", "small"
+    )
+    is_x86 = triple.startswith("x86")
+    width = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
+    jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
+    return Host(machine, jit, width, features.get("fma", not is_x86), ("llvm.x86.sse2.pause",) * is_x86)
+
+
+@cache
+def available_threads() -> int:
+    """The cores that this process may use. A container often sees many and has a quota of one."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    if limit.exists() and (fields := limit.read_text().split())[0] != "max":
+        count = min(count, math.ceil(int(fields[0]) / int(fields[1])))
+    return min(count, MAX_THREADS)
+
+
+def _optimized(module: Module) -> llvm.ModuleRef:
+    """Kernels are emitted as vector code and only need their variables in registers. Scalar loops get more."""
+    machine = host().machine
+    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    parsed.verify()
+    with (
+        llvm.create_pipeline_tuning_options(2) as tuning,
+        llvm.create_pass_builder(machine, tuning) as builder,
+    ):
+        for function in module.functions:
+            with (
+                builder.getFunctionPassManager()
+                if function.tidy
+                else llvm.create_new_function_pass_manager() as passes
+            ):
+                if not function.tidy:
+                    passes.add_sroa_pass()
+                passes.run(parsed.get_function(function.name), builder)
+    return parsed
+
+
+def listing(module: Module, stage: str) -> str:
+    with _lock:
+        parsed = _optimized(module)
+        return str(parsed) if stage == "llvm" else host().machine.emit_assembly(parsed)
+
+
+def load(module: Module, exports: list[str], support: Any = None) -> Any:
+    """Compile and link. The code stays loaded for as long as the result lives, and is indexed by name."""
+    with _lock:
+        library = llvm.JITLibraryBuilder().add_object_img(host().machine.emit_object(_optimized(module)))
+        for name in module.imports():
+            library.import_symbol(name, support[name] if name.startswith("jl_") else abi.address_of(name))
+        for name in exports:
+            library.export_symbol(name)
+        return library.add_current_process().link(host().jit, next(_names))
+
+
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

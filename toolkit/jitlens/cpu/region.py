@@ -1,0 +1,445 @@
+"""Prints the body of a region: control flow, scalar ops, calls and kernel launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jitlens.cpu import abi, instructions, kernels, nests, scans
+from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
+from jitlens.cpu.state import Exit, Slot, State
+from jitlens.ir import access, layout
+from jitlens.ir.graph import FOR, FUSED, IF, Block, Const, Graph, Op, Trait, Value
+from jitlens.ir.sizes import at_most, poly, product
+from jitlens.loops import expr, forms, lowering, python_forms
+from jitlens.loops.expr import Expr
+from jitlens.ops import draws
+
+_UNPOLLED_TRIPS = (
+    1 << 20
+)  # an innermost loop that is provably this short is over before anybody could wait for it
+_CALL_FUEL = 30
+# For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
+_LIBM = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan hypot".split()}
+_LIBM |= {"power": "pow", "arctan2": "atan2", "arctan": "atan", "arcsin": "asin", "arccos": "acos"}
+
+
+@dataclass
+class _Target:
+    label: str
+    slots: list[Slot]
+    depth: int  # how many of the open blocks are outside it
+
+
+@dataclass
+class _Assignment:
+    """The latest value that the region has given to a variable outside it, made into an object at the end."""
+
+    owner: Value
+    name: Any
+    which: Variable
+    held: list[Variable]
+    choices: list[tuple[Op, dict[Value, Slot]]]
+
+
+def raises_flags(op: Op) -> bool:
+    """Whether NumPy could give a floating-point warning for `op`."""
+    if (
+        op.kind.name.startswith("py.")
+        or op.blocks
+        or op.kind.has(Trait.VIEW | Trait.EFFECT | Trait.TERMINATOR | Trait.FAILS)
+    ):
+        return False
+    if op.kind.name in ("load", "store", "empty", "free", "copy", "gather", "where"):
+        return op.kind.name == "where" and op.result.dtype == expr.F32
+    return op.kind.name in ("floor_divide", "remainder", "fmod", "reciprocal") or any(
+        v.dtype.kind in "fc" for v in op.operands + op.results
+    )
+
+
+class RegionPrinter:
+    def __init__(self, state: State, graph: Graph) -> None:
+        self.state, self.f, self.graph = state, state.f, graph
+        self.warns = any(map(raises_flags, graph.walk()))
+        self.targets: dict[Op, _Target] = {}
+        self.owned: list[dict[Value, Reg]] = []  # by open block: the memory that it has to give back
+        self.assignments: dict[Any, _Assignment] = {}
+        self.live: dict[Value, None] = {}
+        self.position: dict[Op, int] = {}
+        self.last_use: dict[Value, int] = {}
+        self._number(graph.body, [])
+        self.handlers: dict[str, Callable[[Op], None]] = {
+            name.removeprefix("_on_"): getattr(self, name) for name in dir(self) if name.startswith("_on_")
+        }
+
+    def _number(self, block: Block, loops: list[tuple[Op, list[Value]]]) -> None:
+        """Find each value's last use. One that a loop uses but does not define lasts to the end of the loop."""
+        for op in block.ops:
+            self.position[op] = len(self.position)
+            used = op.uses()
+            self.last_use.update(dict.fromkeys(used, len(self.position) - 1))
+            if loops:
+                loops[-1][1].extend(used)
+            inner = (
+                [*loops, (op, list(op.operands[: op.first_carried]))] if op.kind.has(Trait.LOOP) else loops
+            )
+            for body in op.blocks:
+                self._number(body, inner)
+            if inner is not loops:
+                own = {v for o in op.walk() for v in o.defined()}
+                outer = [v for v in inner[-1][1] if v not in own]
+                self.last_use.update(
+                    dict.fromkeys([*outer, *op.body.params[: op.kind is FOR]], len(self.position))
+                )
+                if loops:
+                    loops[-1][1].extend(outer)
+
+    def print(self) -> None:
+        if self.warns:
+            self.state.collect_flags(keep=False)
+        self._block(self.graph.body, own_params=False)
+
+    def _block(self, block: Block, own_params: bool = True) -> None:
+        state, outer_live, ignored = self.state, self.live, self.state.ignored
+        self.live = {**outer_live, **dict.fromkeys(block.params)}
+        self.owned.append({v: state.arrays[v].block for v in block.params if v.is_array and own_params})
+        for op in block.ops:
+            if op.kind is FUSED or access.is_kernel(op):
+                kernels.launch(state, op)
+            else:
+                self.handlers.get(op.kind.name, self._scalar)(op)
+            for at, value in enumerate(op.results):
+                self.live[value] = None
+                if value.is_array and not op.kind.has(Trait.VIEW) and at not in op.attrs.get("stack", ()):
+                    self.owned[-1][value] = state.arrays[value].block
+            if len(self.live) > 64 and self.position[op] % 32 == 0:
+                self.live = dict.fromkeys(self._live_at(op))
+        self.owned.pop()
+        self.live, state.ignored = outer_live, ignored
+
+    def _live_at(self, op: Op) -> list[Value]:
+        return [v for v in self.live if self.last_use.get(v, -1) >= self.position[op]]
+
+    def _resume_if(self, condition: Reg, op: Op) -> None:
+        with self.f.when(condition, rarely=True):
+            self.state.leave_with_values(op, "resume", self._live_at(op))
+
+    def _fail_if(self, condition: Reg, op: Op, values: Sequence[Value]) -> None:
+        with self.f.when(condition, rarely=True):
+            self.state.leave_with_values(op, "raise", values)
+
+    def _scalar(self, op: Op) -> None:
+        state, f, operands = self.state, self.f, [lowering.scalar(v) for v in op.operands]
+        done: dict[Expr, Reg] = {}
+        if forms.is_library(op):
+            return self._library(op, forms.loop_operands(op, operands))
+        if not op.kind.name.startswith("py."):
+            state.scalars[op.result] = nests.evaluate(state, expr.parts(forms.expand(op, operands)), done)
+            return None
+        form = python_forms.expand(op, operands)
+        if op.may_fail and not form.before.is_false:
+            self._resume_if(nests.evaluate(state, [form.before], done)[0], op)
+        state.scalars[op.result] = nests.evaluate(state, expr.parts(form.value), done)
+        if (
+            self.warns
+            and op.result.dtype.kind in "fc"
+            and op.kind.name not in ("py.float", "py.neg", "py.complex", "py.fabs")
+        ):
+            # Python's own floats give no warnings, so what this op has just raised is taken back.
+            for part in expr.parts(form.value):
+                with f.when(nests.evaluate(state, [~python_forms.is_finite(part)], done)[0], rarely=True):
+                    is_nan = nests.evaluate(state, [part.ne(part)], dict(done))[0]
+                    kinds = (reg(abi.FP_FLAGS[kind], "i32") for kind in ("invalid", "over"))
+                    f.call("i32", "feclearexcept", f.select(is_nan, *kinds))
+        if op.may_fail and not form.after.is_false:
+            self._resume_if(nests.evaluate(state, [form.after], done)[0], op)
+
+    def _library(self, op: Op, operands: list[expr.Number]) -> None:
+        state, f = self.state, self.f
+        values = [nests.evaluate(state, expr.parts(x), {}) for x in operands]
+        state.spend(_CALL_FUEL)
+        if op.kind.name in _LIBM and set(op.attrs["loop"]) == {expr.F64}:
+            state.scalars[op.result] = [
+                f.call("double", _LIBM[op.kind.name], *(parts[0] for parts in values))
+            ]
+            return
+        slots = [
+            *(nests.spill(f, parts, x.dtype) for parts, x in zip(values, operands)),
+            f.stack(op.result.dtype.itemsize),
+        ]
+        nests.call_numpy_loop(f, op, slots, [1], [dtype.itemsize for dtype in op.attrs["loop"]])
+        state.read_scalar(op.result, slots[-1])
+
+    def _on_index(self, op: Op) -> None:
+        f, (index, size) = self.f, map(self.state.part, op.operands)
+        if op.attrs["wraps"]:
+            index = f.select(f.compare("slt", index, 0), f.add(index, size), index)
+        self._fail_if(f.compare("uge", index, size), op, op.operands)
+        self.state.scalars[op.result] = [index]
+
+    def _on_check(self, op: Op) -> None:
+        self._fail_if(self.f.negate(self.state.part(op.operands[0])), op, op.operands[1:])
+
+    def _on_expect(self, op: Op) -> None:
+        self._resume_if(self.f.negate(self.state.part(op.operands[0])), op)
+
+    def _on_load(self, op: Op) -> None:
+        self.state.read_scalar(op.result, self.state.address(op.operands[0], op.operands[1:]))
+
+    def _on_store(self, op: Op) -> None:
+        array, value, *position = op.operands
+        address = self.state.address(array, position)
+        for at, (part, dtype) in enumerate(zip(self.state.parts(value), expr.part_dtypes(array.dtype))):
+            instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
+
+    def _on_view(self, op: Op) -> None:
+        """A view costs nothing here: its users add its offset to their addresses."""
+
+    def _on_reshape(self, op: Op) -> None:
+        self.state.arrays[op.result] = replace(self.state.buffer(op.operands[0]), whole=FALSE)
+
+    def _on_view_real(self, op: Op) -> None:
+        source, skipped = (
+            self.state.buffer(op.operands[0]),
+            op.result.dtype.itemsize * (op.kind.name == "view_imag"),
+        )
+        self.state.arrays[op.result] = replace(source, data=self.f.offset(source.data, skipped), whole=FALSE)
+
+    _on_view_imag = _on_view_real
+
+    def _on_draw(self, op: Op) -> None:
+        state, f = self.state, self.f
+        _, capsule, *bounds = map(state.part, op.operands)
+        bits = f.call("ptr", "PyCapsule_GetPointer", capsule, f.call("ptr", "PyCapsule_GetName", capsule))
+        args = [bounds[0], f.sub(f.sub(bounds[1], bounds[0]), 1), 0, reg(0, "i8")] if bounds else []
+        state.scalars[op.result] = [
+            f.call(instructions.type_of(op.result.dtype), draws.ROUTINES[op.attrs["name"]], bits, *args)
+        ]
+
+    def _on_scan(self, op: Op) -> None:
+        self.state.allocate(op.result, op)
+        scans.print_scan(self.state, op)
+
+    def _on_empty(self, op: Op) -> None:
+        self.state.allocate(op.result, op)
+
+    def _on_free(self, op: Op) -> None:
+        for value in op.operands:
+            self.live.pop(value, None)
+            if value in self.owned[-1]:
+                self.state.count_use(self.owned[-1].pop(value), -1)
+
+    def _on_errstate(self, op: Op) -> None:
+        self.state.collect_flags()
+        self.state.ignored = op.attrs["ignored"]
+
+    def _on_nonzero(self, op: Op) -> None:
+        state, (mask, count) = self.state, op.operands
+        size = state.size(mask.shape[0])
+        self.f.call(
+            "void", "jl_nonzero", state.data(mask), size, state.allocate(op.result, op), state.part(count)
+        )
+        state.spend(size)
+
+    def _on_matmul(self, op: Op) -> None:
+        state, f, (a, b), out = self.state, self.f, op.operands, op.result
+        state.allocate(out, op)
+        work = state.size(product(out.shape) * a.shape[-1])
+        with f.when(f.compare("sgt", work, 1 << 20)):
+            state.release_gil()
+        batch = out.ndim - 2
+
+        def step(value: Value, axis: int) -> Int:
+            own = axis - out.ndim + value.ndim
+            return (
+                0
+                if own < 0 or value.shape[own] == 1 and axis < batch
+                else state.size(layout.strides(value)[own])
+            )
+
+        def products(axis: int, pointers: list[Reg]) -> None:
+            if axis < batch - 1:
+                with f.count(0, state.size(out.shape[axis])) as at:
+                    products(
+                        axis + 1,
+                        [f.offset(p, f.mul(at, step(v, axis))) for p, v in zip(pointers, (a, b, out))],
+                    )
+                return
+            sizes = [out.shape[axis] if batch else 1, *a.shape[-2:], b.shape[-1]]
+            steps = [step(v, axis) if batch else 0 for v in (a, b, out)] + [
+                step(v, k) for v in (a, b, out) for k in (batch, batch + 1)
+            ]
+            nests.call_numpy_loop(f, op, pointers, [state.size(n) for n in sizes], steps)
+
+        products(0, [state.data(v) for v in (a, b, out)])
+        state.spend(f.div(work, 8))
+
+    def _on_custom_call(self, op: Op) -> None:
+        state, f = self.state, self.f
+        state.hold_gil()
+        f.call("void", "jl_sweep", state.frame)
+        state.collect_flags(keep=self.warns)
+        result = f.call(
+            "ptr",
+            "jl_apply",
+            f.module.constant(op.attrs["function"]),
+            state.pack(state.box_all(op.operands, last=False)),
+        )
+        state.collect_flags(keep=False)
+        with f.when(f.compare("eq", result, NULL), rarely=True):
+            state.leave(Exit(op, "error"), f.call("ptr", "jl_take_error"))
+        for at, value in enumerate(op.results):
+            item = result if len(op.results) == 1 else f.load("ptr", result, abi.TUPLE_ITEMS + 8 * at)
+            block = (
+                f.call("ptr", "jl_adopt", state.frame, item)
+                if value.is_array or value.dtype.kind == "O"
+                else None
+            )
+            if block is not None:
+                state.check_allocation(block, op)
+            state.unbox(value, item, block if value.is_array else None)
+        f.call("void", "Py_DecRef", result)
+
+    def _on_publish(self, op: Op) -> None:
+        state, f, owner = self.state, self.f, op.operands[0]
+        key = id(owner.value) if isinstance(owner, Const) else owner, op.attrs["name"]
+        if key not in self.assignments:
+            with f.prologue():
+                self.assignments[key] = _Assignment(owner, op.attrs["name"], f.variable("i64", -1), [], [])
+        assignment = self.assignments[key]
+        values = [v for v in op.operands[1:] if not isinstance(v, Const)]
+        sizes = [n for v in values for n in v.shape if isinstance(n, Value)]
+        slots = {value: Slot(state, value) for value in (*sizes, *values)}
+        for value, slot in slots.items():
+            slot.put(value)
+        blocks = [state.buffer(v).block for v in slots if v.is_array]
+        while len(assignment.held) < len(blocks):
+            with f.prologue():
+                assignment.held.append(f.variable("ptr", NULL))
+        for at, held in enumerate(assignment.held):
+            with f.when(f.nonzero(previous := held.get())):
+                state.count_use(previous, -1)
+            held.set(blocks[at] if at < len(blocks) else NULL)
+        assignment.which.set(len(assignment.choices))
+        assignment.choices.append((op, slots))
+
+    def commit(self) -> None:
+        """Carry out the assignments. This runs at the end, whichever way the region was left."""
+        state, f = self.state, self.f
+        for assignment in self.assignments.values():
+            for number, (op, slots) in enumerate(assignment.choices):
+                with f.when(f.compare("eq", assignment.which.get(), number)):
+                    copies: dict[Value, Value] = {}
+                    for value, slot in slots.items():
+                        type = (
+                            replace(value.array, shape=tuple(copies.get(n, n) for n in value.shape))
+                            if value.is_array
+                            else value.type
+                        )  # type: ignore[arg-type]
+                        slot.define(copies.setdefault(value, Value(type)))
+                    with f.when(
+                        f.nonzero(
+                            thing := state.build(
+                                op.attrs["template"], [copies.get(v, v) for v in op.operands[1:]]
+                            )
+                        )
+                    ):
+                        owner, name = state.part(assignment.owner), f.module.constant(assignment.name)
+                        setter = op.attrs["setter"]
+                        f.call("i32", setter, owner, *([] if setter == "PyCell_Set" else [name]), thing)
+                        f.call("void", "Py_DecRef", thing)
+
+    def _on_return(self, op: Op) -> None:
+        self.state.hold_gil()
+        self.state.leave(None, self.state.build(op.attrs["template"], op.operands))
+
+    def _on_raise(self, op: Op) -> None:
+        self.state.leave_with_values(op, "raise", op.operands)
+
+    def _on_unreachable(self, op: Op) -> None:
+        self.f.end("unreachable")
+
+    def _on_jump(self, op: Op) -> None:
+        assert op.target is not None
+        target = self.targets[op.target]
+        for slot, value in zip(target.slots, op.operands):
+            slot.put(value)
+        for owned in self.owned[target.depth :]:
+            for block in owned.values():
+                self.state.count_use(block, -1)
+        self.f.goto(target.label)
+
+    def _open(self, op: Op, values: Sequence[Value], hint: str) -> _Target:
+        self.targets[op] = _Target(self.f.label(hint), [Slot(self.state, v) for v in values], len(self.owned))
+        return self.targets[op]
+
+    def _on_scope(self, op: Op) -> None:
+        target = self._open(op, op.results, "join")
+        if op.kind is IF:
+            self.f.either(
+                self.state.part(op.operands[0]),
+                *(lambda block=block: self._block(block) for block in op.blocks),
+            )  # type: ignore[misc]
+        else:
+            self._block(op.body)
+        self.f.start(target.label)
+        for slot, value in zip(target.slots, op.results):
+            slot.define(value)
+
+    _on_if = _on_call = _on_scope
+
+    def _on_loop(self, op: Op) -> None:
+        state, f = self.state, self.f
+        target, head, done = self._open(op, op.carried, "next"), f.label("trip"), f.label("done")
+        for slot, value in zip(target.slots, op.operands[op.first_carried :]):
+            slot.put(value)
+        inner = [
+            o
+            for o in op.body.walk()
+            if o.kind is FUSED or o.kind.has(Trait.LOOP) or access.is_kernel(o) or o.kind.name == "matmul"
+        ]
+        weight, polls = len(op.body.ops), True
+        f.tidy |= any(o.kind.name in ("load", "store") for o in op.body.ops) or not inner
+        if op.kind is FOR:
+            start, stop, step = op.operands[:3]
+            index = f.variable("i64", state.part(start))
+            f.leave_if(f.negate(self._in_range(op, state.part(start))), done)
+            span = (poly(stop) - start) * (1 if at_most(1, step) else -1)
+            polls = bool(inner) or poly(step).constant is None or not at_most(span, _UNPOLLED_TRIPS)
+            if not polls:
+                state.spend(f.mul(state.size(span), weight))
+        f.start(head)
+        if op.kind is FOR:
+            state.scalars[op.body.params[0]] = [index.get()]
+        for slot, value in zip(target.slots, op.carried):
+            slot.define(value)
+        self._block(op.body)
+        f.start(target.label)
+        if polls:
+            state.spend(weight)
+            state.poll(op)
+        if op.kind is FOR:
+            self._advance(op, index, head, done)
+        f.goto(head)
+        f.start(done)
+        for slot, value in zip(target.slots, op.results):
+            slot.define(value)
+
+    _on_for = _on_loop
+
+    def _in_range(self, loop: Op, index: Reg) -> Reg:
+        f, (stop, step) = self.f, map(self.state.part, loop.operands[1:3])
+        if at_most(1, loop.operands[2]) or at_most(loop.operands[2], -1):
+            return f.compare("slt" if at_most(1, loop.operands[2]) else "sgt", index, stop)
+        return f.select(
+            f.compare("sgt", step, 0), f.compare("slt", index, stop), f.compare("sgt", index, stop)
+        )
+
+    def _advance(self, loop: Op, index: Variable, head: str, done: str) -> None:
+        f, step = self.f, self.state.part(loop.operands[2])
+        if poly(loop.operands[2]).constant not in (1, -1):
+            pair = f.call("{i64, i1}", "llvm.sadd.with.overflow.i64", index.get(), step)
+            f.leave_if(f.op("i1", f"extractvalue {pair}, 1"), done, rarely=True)
+        index.set(following := f.binary("add nsw", index.get(), step))
+        f.branch(self._in_range(loop, following), head, done)

@@ -1,0 +1,94 @@
+"""The errors that jitlens raises, and the way an error gets the user's line."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from dataclasses import dataclass
+from types import FunctionType, TracebackType
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Location:
+    """A span of the user's source, with the call that led there if it is in a helper."""
+
+    file: str
+    line: int
+    function: str = "<module>"
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    caller: Location | None = None
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+NOWHERE = Location("<jitlens>", 1)
+
+
+class TraceError(ValueError):
+    """Code that had to compile (`strict=True`, or `lower`) would have run in Python."""
+
+    def __init__(self, location: Location, cause: str, remedy: str) -> None:
+        super().__init__(location, cause, remedy)
+        self.location, self.cause, self.remedy = location, cause, remedy
+
+    def __str__(self) -> str:
+        where = self.location
+        return f"{where.file}, line {where.line}: {self.cause}\n    {where.text}\n{self.remedy}"
+
+
+class Untraceable(Exception):
+    """The tracer met something that has to run in Python.
+
+    `transient` says that other inputs might trace, so the refusal holds for these inputs only.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", *, transient: bool = False) -> None:
+        super().__init__(cause)
+        self.cause, self.transient = cause, transient
+        self.remedy = remedy or "Move this out of the compiled code, or let it run in Python."
+        self.location: Location | None = None
+
+
+class WouldRaise(Untraceable):
+    """Python would raise here. Running the line in Python gives the user the real error."""
+
+    def __init__(self, error: BaseException | str) -> None:
+        text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
+        super().__init__(f"it raises an error ({text})", "Correct the line.", transient=True)
+        self.error = None if isinstance(error, str) else error.with_traceback(None)
+
+
+class NeedsConstant(Untraceable):
+    """A value has to be known when compiling. Unrolling a short loop may make it so."""
+
+
+def locate(error: BaseException, location: Location) -> BaseException:
+    """Give `error` the traceback that it would have had in the user's own code."""
+    traceback = None
+    where: Location | None = location
+    while where is not None:
+        traceback = _frame_at(where, traceback)
+        where = where.caller
+    return error.with_traceback(traceback)
+
+
+def _frame_at(where: Location, inner: TracebackType | None) -> TracebackType:
+    span: dict[str, Any] = {
+        "lineno": where.line,
+        "col_offset": where.column,
+        "end_lineno": where.end_line or where.line,
+        "end_col_offset": where.end_column,
+    }
+    statement = ast.Raise(ast.Name("LookupError", ast.Load(), **span), **span)
+    code = compile(ast.Module([statement], []), where.file, "exec")
+    try:
+        FunctionType(code.replace(co_name=where.function, co_qualname=where.function), {})()
+    except LookupError as marker:
+        raised = marker.__traceback__ and marker.__traceback__.tb_next
+    assert raised is not None
+    return TracebackType(inner, raised.tb_frame, raised.tb_lasti, where.line)

@@ -1,0 +1,59 @@
+"""Edits that move ops into and out of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Value, copy_values, jump
+
+
+def users_of(graph: Graph) -> dict[Value, list[Op]]:
+    users: dict[Value, list[Op]] = {}
+    for op in graph.walk():
+        for value in op.uses():
+            users.setdefault(value, []).append(op)
+    return users
+
+
+def outline(kind: OpDef, ops: Sequence[Op], needed: Container[Value], users: dict[Value, list[Op]]) -> Op:
+    """Wrap `ops` in a block whose results stand for the `needed` values from here on."""
+    wrapper = Op(kind, location=ops[-1].location)
+    defined = [value for op in ops for value in op.results]
+    sizes = {n for value in defined if value in needed for n in value.shape}
+    leaving = [value for value in defined if value in needed or value in sizes]
+    wrapper.add_block().set_ops([*ops, jump(wrapper, leaving)])
+    mapping = {value: wrapper.add_result(Value(value.type, value.name)) for value in leaving}
+    wrapper.substitute(mapping)
+    inside = set(wrapper.walk())
+    for value, result in mapping.items():
+        result.limits = value.limits
+        users[result] = [user for user in users.get(value, ()) if user not in inside]
+        users[value] = [*(user for user in users.get(value, ()) if user in inside), wrapper.body.ops[-1]]
+        for user in users[result]:
+            user.substitute(mapping)
+    for value in wrapper.uses():
+        users.setdefault(value, []).append(wrapper)
+    return wrapper
+
+
+def splice(op: Op, block: Block, mapping: dict[Value, Value]) -> list[Op]:
+    """The ops of `block`, to stand in place of `op`, to which only the block's last op may jump."""
+    if block.ops[-1].target is not op:
+        return block.ops
+    mapping.update(zip(op.results, block.ops[-1].operands))
+    return block.ops[:-1]
+
+
+def branch_around(op: Op, test: Value) -> Op:
+    """An `if` that runs `op` in its first block and takes over its results. The caller adds the second block."""
+    branch = Op(IF, [test], location=op.location)
+    hand_over_results(op, branch)
+    branch.add_block().set_ops([op, jump(branch, op.results)])
+    return branch
+
+
+def hand_over_results(op: Op, heir: Op) -> None:
+    results, op.results = op.results, []
+    for result, copy in zip(results, copy_values(results, {})):
+        heir.add_result(result)
+        op.add_result(copy)

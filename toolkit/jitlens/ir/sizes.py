@@ -1,0 +1,226 @@
+"""Polynomials over sizes and indices, and proofs of inequalities between them.
+
+The proofs remove bounds checks, overflow checks and the clamping of slices, and show that two
+views do not overlap. A proof that fails costs speed, never correctness.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jitlens.ir.graph import FOR, INT, Const, Dim, Value
+
+MAX_SIZE = 2**47  # no address space holds a longer axis
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+_MAX_TERMS, _MAX_DEGREE, _PROOF_STEPS = 12, 3, 60
+
+Monomial = tuple[Any, ...]  # symbols, in the order of their `id`
+
+
+class Poly:
+    """A polynomial with integer coefficients. A symbol is any hashable object with an `id`."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def symbol(symbol: Any) -> Poly:
+        return Poly({(symbol,): 1})
+
+    @property
+    def constant(self) -> int | None:
+        terms = self.terms
+        return 0 if not terms else terms.get(()) if len(terms) == 1 else None
+
+    def symbols(self) -> set[Any]:
+        return {symbol for monomial in self.terms for symbol in monomial}
+
+    def split(self, symbol: Any) -> tuple[Poly, Poly]:
+        """`(a, b)` such that this polynomial is `a * symbol + b`, with no `symbol` in `b`."""
+        slope, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if symbol in monomial:
+                at = monomial.index(symbol)
+                slope[monomial[:at] + monomial[at + 1 :]] = coefficient
+            else:
+                rest[monomial] = coefficient
+        return Poly(slope), Poly(rest)
+
+    def ordered(self) -> list[tuple[Monomial, int]]:
+        """The terms in a fixed order, the constant last."""
+        return sorted(self.terms.items(), key=lambda t: (not t[0], t[1] < 0, [s.id for s in t[0]]))
+
+    def __add__(self, other: Size) -> Poly:
+        terms = dict(self.terms)
+        for monomial, coefficient in poly(other).terms.items():
+            if total := terms.get(monomial, 0) + coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Poly(terms)
+
+    def __mul__(self, other: Size) -> Poly:
+        if isinstance(other, int):
+            return Poly({m: c * other for m, c in self.terms.items()} if other else {})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in poly(other).terms.items():
+                both = tuple(sorted(left + right, key=lambda s: s.id)) if left and right else left or right
+                terms[both] = terms.get(both, 0) + a * b
+        return Poly({m: c for m, c in terms.items() if c})
+
+    def __neg__(self) -> Poly:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Poly:
+        return self + -poly(other)
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Poly) else self.constant == other
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+
+Size = Dim | Poly
+ZERO = Poly({})
+
+
+def poly(size: Size) -> Poly:
+    """A Python integer of the graph as a polynomial, looking through the arithmetic that made it."""
+    if isinstance(size, Poly):
+        return size
+    if not isinstance(size, Value):
+        return Poly({(): size}) if size else ZERO
+    pending = [size]
+    while size.poly is None:  # not recursive: chains of additions can be as long as the program
+        value = pending[-1]
+        arithmetic = value.op is not None and value.type == INT and value.op.kind.name in _ARITHMETIC
+        operands = value.op.operands if arithmetic and value.op else []
+        missing = [v for v in operands if v.poly is None]
+        if missing:
+            pending += missing
+        else:
+            pending.pop().poly = _expand(value, [v.poly for v in operands])
+    return size.poly
+
+
+_ARITHMETIC: dict[str, Any] = {
+    "py.add": Poly.__add__,
+    "py.sub": Poly.__sub__,
+    "py.mul": Poly.__mul__,
+    "py.neg": Poly.__neg__,
+}
+
+
+def _expand(value: Value, operands: list[Poly]) -> Poly:
+    if isinstance(value, Const):
+        return poly(int(value.value))
+    if value.op is not None and operands:
+        result = _ARITHMETIC[value.op.kind.name](*operands)
+        small = all(len(m) <= _MAX_DEGREE and abs(c) <= INT64_MAX for m, c in result.terms.items())
+        if small and len(result.terms) <= _MAX_TERMS:
+            return result
+    return Poly.symbol(value)
+
+
+def product(sizes: Iterable[Size]) -> Poly:
+    result = poly(1)
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def same(a: Size, b: Size) -> bool:
+    return a is b or (a == b if type(a) is int and type(b) is int else poly(a) == poly(b))
+
+
+def same_shape(a: tuple[Dim, ...], b: tuple[Dim, ...]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def at_most(a: Size, b: Size, *, machine: bool = False) -> bool:
+    """Whether `a <= b` can be proved. With `machine`, every symbol is taken to fit 64 bits."""
+    return _nonnegative(poly(b) - a, [_PROOF_STEPS], machine)
+
+
+def fits_machine(size: Size) -> bool:
+    return at_most(INT64_MIN, size, machine=True) and at_most(size, INT64_MAX, machine=True)
+
+
+def _nonnegative(p: Poly, steps: list[int], machine: bool) -> bool:
+    """Replace the youngest symbol by one of its bounds, until a number is left."""
+    if (number := p.constant) is not None:
+        return number >= 0
+    steps[0] -= 1
+    if steps[0] < 0:
+        return False
+    symbol = max(p.symbols(), key=lambda s: s.id)
+    slope, rest = p.split(symbol)
+    lower = _nonnegative(slope, steps, machine)
+    if not lower and not _nonnegative(-slope, steps, machine):
+        return False
+    return any(
+        all(_nonnegative(slope * bound + rest * scale + (scale - 1), steps, machine) for bound in cases)
+        for cases, scale in _bounds(symbol, lower, machine)
+    )
+
+
+def _bounds(symbol: Any, lower: bool, machine: bool) -> Iterator[tuple[list[Size], int]]:
+    """Pairs `(cases, scale)`: `symbol * scale` is bounded by at least one of the cases."""
+    if isinstance(symbol, Value):
+        if symbol.op is not None:
+            yield from _result_bounds(symbol, lower)
+        elif (loop := symbol.block and symbol.block.owner) and loop.kind is FOR:
+            if symbol is loop.body.params[0]:
+                yield from _index_bounds(*map(poly, loop.operands[:3]), lower=lower)
+    if symbol.limits is not None:
+        yield [symbol.limits[not lower]], 1
+    elif machine:
+        yield [INT64_MIN if lower else INT64_MAX], 1
+
+
+def _index_bounds(start: Poly, stop: Poly, step: Poly, *, lower: bool) -> Iterator[tuple[list[Size], int]]:
+    a, b, c = start.constant, stop.constant, step.constant
+    if a is not None and b is not None and c and range(a, b, c):
+        ends = a, range(a, b, c)[-1]
+        yield [min(ends) if lower else max(ends)], 1
+    elif at_most(0, step):
+        yield [start if lower else stop - 1], 1
+    elif at_most(step, 0):
+        yield [stop + 1 if lower else start], 1
+
+
+def _result_bounds(value: Value, lower: bool) -> Iterator[tuple[list[Size], int]]:
+    assert value.op is not None
+    name, operands = value.op.kind.name, value.op.operands
+    if name in ("py.min", "py.max"):
+        if lower == (name == "py.min"):
+            yield list(operands), 1
+        else:
+            yield from (([operand], 1) for operand in operands)
+    elif name == "where":
+        yield list(operands[1:]), 1
+    elif name == "index":
+        yield [0 if lower else poly(operands[1]) - 1], 1
+    elif name == "py.floordiv":
+        if (divisor := poly(operands[1]).constant or 0) > 0:
+            yield [poly(operands[0]) - (divisor - 1 if lower else 0)], divisor
+        elif at_most(0, operands[0]) and at_most(0, operands[1]):
+            yield [0 if lower else operands[0]], 1
+    elif name == "py.mod" and at_most(0, operands[1]):
+        yield [0 if lower else poly(operands[1]) - 1], 1
+    elif name == "py.and_":
+        yield from (([0 if lower else v], 1) for v in operands if v.type == INT and at_most(0, v))
+    elif name == "py.rshift" and at_most(0, operands[0]):
+        yield [0 if lower else operands[0]], 1
+    elif name == "py.abs" and lower:
+        yield [0], 1
+    elif name in ("cast", "py.int") and (dtype := operands[0].dtype).kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        yield [low if lower else high], 1

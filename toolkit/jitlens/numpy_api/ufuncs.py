@@ -1,0 +1,300 @@
+"""Calls of ufuncs and of their methods, and the elementwise functions that are built from them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitlens.errors import WouldRaise
+from jitlens.ir import layout
+from jitlens.ir.builder import as_value
+from jitlens.ir.graph import Value
+from jitlens.numpy_api.arguments import axes_of, axis_of, constant, decline, dtype_of
+from jitlens.ops import effects, elementwise, indexing, memory, reductions, views
+from jitlens.tracing import containers, operators
+from jitlens.tracing.rules import NotHandled, composite, intrinsic
+from jitlens.tracing.tracer import Tracer
+
+
+@intrinsic("ufunc.__call__", splits=False)
+def _call(
+    t: Tracer,
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    inputs, outputs = (
+        args[: ufunc.nin],
+        args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout),
+    )
+    if len(inputs) < ufunc.nin or len(outputs) != ufunc.nout or casting not in ("same_kind", "unsafe"):
+        raise NotHandled
+    dtype = dtype_of(t, dtype)
+
+    def plain(inputs: tuple[Any, ...], outputs: tuple[Any, ...], where: Any) -> Any:
+        values = [containers.operand(t, x) for x in inputs]
+        mask = None if where is True else as_value(containers.operand(t, where))
+        if any(o is not None and not operators.is_array(o) for o in outputs):
+            raise NotHandled
+        if mask is not None:
+            if mask.dtype.kind != "b" or any(o is None for o in outputs):
+                raise NotHandled
+            values = _masked(ufunc, [as_value(v) for v in values], mask)
+        if (
+            ufunc is np.power
+            and type(values[1]) is int
+            and values[1] == 2
+            and dtype is None
+            and as_value(values[0]).dtype.kind == "f"
+        ):
+            results = elementwise.apply(np.square, values[0])
+        else:
+            results = elementwise.apply(ufunc, *values, dtype=dtype)
+        results = results if ufunc.nout > 1 else (results,)
+        for output, result in zip(outputs, results):
+            if output is not None:
+                operators.write_result(ufunc, output, result, mask, casting)
+        final = tuple(result if output is None else output for output, result in zip(outputs, results))
+        return final if ufunc.nout > 1 else final[0]
+
+    return t.flow.dispatch(plain, operators.coerce(t, inputs) if dtype is None else inputs, outputs, where)
+
+
+def _masked(ufunc: np.ufunc, values: list[Value], mask: Value) -> list[Value]:
+    """Elements outside the mask must give no warning, so they compute with a value that is in every domain."""
+    harmless = 0.5 if ufunc is np.arctanh else 1
+    typed = [
+        memory.storable(v, d) if v.is_python else v
+        for v, d in zip(values, elementwise.loop_dtypes(ufunc, values))
+    ]
+    return [elementwise.where(mask, v, v.dtype.type(harmless)) for v in typed]
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """For composites and intrinsics: what to return for an optional `out` of the result's own shape."""
+    return _deliver(None, result, out)
+
+
+@intrinsic(deliver)
+def _deliver(t: Any, result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    result = as_value(result)
+    if not operators.is_array(out) or result.dtype != out.dtype:
+        raise NotHandled
+    views.require_equal(
+        out.shape, result.shape, ValueError, "output of shape {} does not match the result's shape {}"
+    )
+    memory.assign(out, result)
+    return out
+
+
+@intrinsic("ufunc.reduce")
+def reduce(
+    t: Tracer,
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    array, dtype = containers.as_array(t, array), dtype_of(t, dtype)
+    is_complex_extremum = array.dtype.kind == "c" and ufunc in (np.maximum, np.minimum)
+    if ufunc not in reductions.NATIVE or is_complex_extremum:
+        raise NotHandled
+    axes = axes_of(t, None if not array.ndim and axis in (0, -1) else axis, array.ndim)
+    result_dtype = operators.evaluate(ufunc.reduce, np.ones(1, array.dtype), dtype=dtype).dtype
+    if where is not True:
+        if initial is None and ufunc.identity is None:
+            raise WouldRaise(ValueError(f"reduction operation '{ufunc.__name__}' does not have an identity"))
+        mask = views.fit(containers.as_array(t, where), array.shape)
+        array = containers.as_array(
+            t,
+            elementwise.where(
+                mask, memory.as_dtype(array, result_dtype), reductions.identity(ufunc, result_dtype)
+            ),
+        )
+    if initial is not None and result_dtype.kind in "fc" and ufunc.identity is not None:
+        raise NotHandled  # NumPy starts from it, and that order shows in the result
+    result = reductions.reduce(
+        ufunc, array, axes, dtype, t.constant(keepdims, "`keepdims`"), may_be_empty=initial is not None
+    )
+    if initial is not None:
+        result = elementwise.apply(ufunc, memory.storable(initial, result_dtype), result)
+    return deliver(result, out)
+
+
+@intrinsic("ufunc.accumulate")
+def accumulate(
+    t: Tracer, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    array, dtype = containers.as_array(t, array), dtype_of(t, dtype)
+    axis = axis_of(t, axis, array.ndim)
+    result = memory.supported(
+        operators.evaluate(ufunc.accumulate, np.ones(1, array.dtype), dtype=dtype).dtype
+    )
+    if ufunc not in reductions.NATIVE or array.dtype.kind == "c":
+        type = layout.fresh(result, array.shape, array.array.order)
+        return deliver(
+            effects.custom_call(
+                f"{ufunc.__name__}.accumulate", lambda a: [ufunc.accumulate(a, axis, dtype)], [array], [type]
+            )[0],
+            out,
+        )
+    return deliver(reductions.scan(ufunc, array, axis, result), out)
+
+
+@intrinsic("ufunc.outer")
+def _outer(t: Tracer, ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any:
+    a, b = containers.as_array(t, a), containers.as_array(t, b)
+    if keywords.keys() - {"out", "where", "dtype"}:
+        raise NotHandled
+    return _call(t, ufunc, views.pad_axes(a, b.ndim), b, **keywords)
+
+
+@intrinsic("ufunc.at")
+def _at(t: Tracer, ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+    if not operators.is_array(a):
+        raise NotHandled
+    selection = indexing.select(a, containers.array_key(t, indices))
+    operands = [] if b is None else [containers.operand(t, b)]
+    if not selection.indices:
+        return indexing.write(
+            selection, memory.cast(elementwise.apply(ufunc, indexing.read(selection), *operands), a.dtype)
+        )
+    if ufunc is np.subtract and a.dtype.kind in "if" and as_value(*operands).dtype == a.dtype:
+        ufunc, operands = np.add, [elementwise.apply(np.negative, *operands)]
+    values = [as_value(v) for v in operands]
+    exact = all(
+        np.result_type(a.dtype, v.dtype) == a.dtype
+        or v.is_python
+        and a.dtype.kind in "iu"
+        and v.dtype.kind == "i"
+        for v in values
+    )
+    if (
+        ufunc in reductions.NATIVE
+        and values
+        and exact
+        and a.dtype.kind != "c"
+        and ufunc.resolve_dtypes((a.dtype, a.dtype, None))[-1] == a.dtype
+    ):
+        return indexing.write(selection, values[0], ufunc)
+    # Any other ufunc runs in NumPy, on a copy, because a custom call does not write to its operands.
+    shape, operands = t.flatten((indices, *operands), set())
+
+    def call(array: np.ndarray, *rest: Any) -> list[np.ndarray]:
+        ufunc.at(updated := array.copy(), *effects.template.fill(shape, rest))
+        return [updated]
+
+    memory.assign(
+        a,
+        effects.custom_call(f"{ufunc.__name__}.at", call, [a, *operands], [layout.fresh(a.dtype, a.shape)])[
+            0
+        ],
+    )
+
+
+@intrinsic(np.where)
+def _where(t: Tracer, condition: Any, x: Any, y: Any, /) -> Value:
+    return containers.as_array(t, elementwise.where(*(containers.operand(t, v) for v in (condition, x, y))))
+
+
+@composite(np.clip, "ndarray.clip")
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    a = np.asarray(a)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    if a.dtype.kind in "iu":  # a Python integer beyond the dtype is no bound at all
+        limits = np.iinfo(a.dtype)
+        if type(low) is int and low < limits.min:
+            low = limits.min
+        if type(high) is int and limits.bits < 64 and high > limits.max:
+            high = limits.max
+    if low is None:
+        return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
+    return np.maximum(a, low, out=out) if high is None else elementwise.CLIP(a, low, high, out=out)
+
+
+@composite(np.round, np.around, "ndarray.round")
+def _round(a: Any, decimals: Any = 0) -> Any:
+    a, decimals = np.asarray(a), constant(decimals)
+    if a.dtype.kind != "f" or abs(decimals) > 22:
+        decline()
+    if decimals == 0:
+        return np.rint(a)
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@composite(np.angle)
+def _angle(z: Any, deg: Any = False) -> Any:
+    z = np.asarray(z)
+    angle = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return angle * (180 / np.pi) if constant(deg) else angle
+
+
+@composite(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    b = (
+        float(b)
+        if isinstance(b, int)
+        else b
+        if isinstance(b, (float, complex))
+        else np.asarray(b, np.result_type(np.asarray(b), 1.0))
+    )
+    with np.errstate(invalid="ignore"):
+        close = np.less_equal(np.abs(np.subtract(a, b)), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(
+            a, b
+        )
+    return close | np.isnan(a) & np.isnan(b) if constant(equal_nan) else close
+
+
+@composite(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
+
+
+@composite(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Any:
+    a1, a2 = np.asarray(a1), np.asarray(a2)
+    return a1.shape == a2.shape and bool((a1 == a2).all())
+
+
+@composite(np.nan_to_num)
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = np.asarray(x)
+    if x.dtype.kind != "f":
+        decline()
+    kind, limits = x.dtype.type, np.finfo(x.dtype)
+    high, low = limits.max if posinf is None else kind(posinf), limits.min if neginf is None else kind(neginf)
+    result = np.where(np.isnan(x), kind(nan), np.where(x == np.inf, high, np.where(x == -np.inf, low, x)))
+    return result if x.ndim else result[()]
+
+
+@composite(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    p, x = np.asarray(p), np.asarray(x)
+    y = np.zeros_like(x)
+    if not isinstance(constant_or_none(len(p)), int) or len(p) > 16 or p.ndim != 1:
+        decline()
+    for coefficient in tuple(p):
+        y = y * x + coefficient
+    return y
+
+
+def constant_or_none(value: Any) -> Any:
+    """For composites: `value` if it is known when compiling."""
+    return value
+
+
+intrinsic(constant_or_none)(lambda t, value: None if isinstance(value, Value) else value)

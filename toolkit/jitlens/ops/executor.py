@@ -1,0 +1,49 @@
+"""The op-by-op executor, and the floating-point warnings of both executors."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jitlens.ir.graph import Graph, Op, Value
+from jitlens.ops.interpreter import Interpreter
+
+_MESSAGES = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
+_KINDS = {message: kind for kind, message in _MESSAGES.items()}
+_registries: dict[str, dict[Any, Any]] = {}
+
+
+def run(
+    graph: Graph, values: dict[Value, Any], start: Op, raised: set[str], ignored: tuple[str, ...] = ()
+) -> Any:
+    """Run `graph` from `start`. `raised` has the floating-point errors that native code met before."""
+    __tracebackhide__ = True
+    machine = Interpreter(values)
+    machine.ignored = ignored
+
+    def note(message: str, _: int) -> None:
+        if _KINDS[message] not in machine.ignored:
+            raised.add(_KINDS[message])
+
+    try:
+        with np.errstate(all="call", call=note):
+            return machine.run_from(start)
+    finally:
+        warn(graph, raised)
+
+
+def warn(graph: Graph, raised: set[str]) -> None:
+    """Give each kind of warning once. Fused code cannot tell which op it came from, so it names the region."""
+    modes, where = np.geterr() if raised else {}, graph.location
+    for kind, message in _MESSAGES.items():
+        if kind in raised and modes.get(kind) == "warn":
+            text = f"{message} encountered in compiled code ({graph.name})"
+            warnings.warn_explicit(
+                text, RuntimeWarning, where.file, where.line, registry=_registries.setdefault(where.file, {})
+            )
+
+
+def errstate_allows_compiled_code() -> bool:
+    return all(mode in ("warn", "ignore") for mode in np.geterr().values())

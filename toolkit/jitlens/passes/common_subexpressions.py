@@ -1,0 +1,83 @@
+"""Compute a repeated expression once, unless its operands are written in between."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from jitlens.ir.alias import Aliases, written_by
+from jitlens.ir.graph import Block, Const, Graph, Op, Trait, Value
+from jitlens.ops import effects, memory
+from jitlens.passes.log import PassRecord
+
+_UNIQUE = Trait.EFFECT | Trait.WRITES | Trait.CONTROL | Trait.TERMINATOR
+
+
+def run(graph: Graph, log: PassRecord) -> None:
+    _Merger(graph, log).block(graph.body)
+
+
+def _frozen(thing: Any) -> Hashable:
+    if isinstance(thing, Const):
+        return id(thing.value) if thing.is_array else (thing.type, repr(thing.value))
+    return tuple(map(_frozen, thing)) if isinstance(thing, (list, tuple)) else thing
+
+
+def _key(op: Op) -> Hashable:
+    attrs = [(name, value) for name, value in op.attrs.items() if name not in ("safe", "wraps", "error")]
+    return op.kind, _frozen(op.operands), _frozen(attrs), tuple(v.type for v in op.results)
+
+
+class _Merger:
+    def __init__(self, graph: Graph, log: PassRecord) -> None:
+        self.log, self.aliases = log, Aliases(graph)
+        self.mapping: dict[Value, Value] = {}
+        self.available: dict[Hashable, Op] = {}
+        self.readers: dict[Value, list[tuple[Value, Hashable]]] = {}  # by family of the memory that is read
+        self.handed_on = {
+            v for op in graph.walk() if op.kind.has(Trait.EFFECT) or op.target for v in op.operands
+        }
+
+    def block(self, block: Block) -> None:
+        ops, added = [], []
+        for op in block.ops:
+            op.substitute(self.mapping)
+            if op.kind.has(Trait.LOOP | Trait.WRITES):
+                self._forget(written_by(op))
+            for inner in op.blocks:
+                self.block(inner)
+            if not (op.kind.has(_UNIQUE) or op.kind in (memory.EMPTY, effects.CUSTOM_CALL)):
+                key = _key(op)
+                if (earlier := self.available.get(key)) is not None and self._may_share(op):
+                    self.mapping.update(zip(op.results, earlier.results))
+                    self.log.rewrite(op, f"`{op.kind.name}` repeats line {earlier.location.line}")
+                    continue
+                self._remember(op, key)
+                added.append(key)
+            ops.append(op)
+        block.set_ops(ops)
+        for key in added:
+            self.available.pop(key, None)
+
+    def _may_share(self, op: Op) -> bool:
+        if op.kind.has(Trait.VIEW):
+            return op.result not in self.handed_on
+        return all(not v.is_array or self.aliases.is_private(v) for v in op.results)
+
+    def _remember(self, op: Op, key: Hashable) -> None:
+        if not op.kind.has(Trait.VIEW):
+            if any(v.is_array and self.aliases.may_change(v) for v in op.results):
+                return
+            for operand in op.operands:
+                if operand.is_array:
+                    self.readers.setdefault(self.aliases.family(operand), []).append((operand, key))
+        self.available[key] = op
+
+    def _forget(self, written: list[Value]) -> None:
+        for array in written:
+            readers = self.readers.pop(family := self.aliases.family(array), [])
+            for operand, key in readers:
+                if self.aliases.may_alias(operand, array):
+                    self.available.pop(key, None)
+                elif key in self.available:
+                    self.readers.setdefault(family, []).append((operand, key))

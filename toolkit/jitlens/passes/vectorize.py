@@ -1,0 +1,16 @@
+"""Run the innermost loop of each kernel on several elements at once, with SIMD instructions."""
+
+from __future__ import annotations
+
+from jitlens.ir.graph import Graph
+from jitlens.loops import schedule
+from jitlens.passes.log import PassRecord
+
+
+def run(graph: Graph, log: PassRecord) -> None:
+    for op in schedule.kernels_of(graph.body):
+        if all(schedule.is_sequential(root) for root in schedule.roots_of(op)):
+            log.decline(op, "not vectorized: each step depends on the one before")
+        else:
+            op.attrs["simd"] = True
+            log.rewrite(op, "vectorized")

@@ -1,0 +1,175 @@
+"""Watches one run, and turns what it sees into a Trace."""
+
+from __future__ import annotations
+
+import ast
+import time
+from collections.abc import Callable
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from jitlens import settings
+from jitlens.decorator import Function, function
+from jitlens.errors import Location, TraceError, Untraceable
+from jitlens.records import replay
+from jitlens.records.trace import PythonLine, Region, Trace
+from jitlens.runtime.call_site import CallSite
+from jitlens.runtime.cell import cell_program
+from jitlens.runtime.program import FragmentSite, Program
+from jitlens.runtime.site import Entry, Site
+from jitlens.runtime.variant import Variant
+from jitlens.tracing import names, source
+
+
+class Recorder:
+    """Each site comes here on its first visit. After that its calls are only counted and timed."""
+
+    def __init__(self, snapshot_bytes: int) -> None:
+        self.regions: dict[Variant, Region] = {}
+        self.lines: dict[tuple[str, int], PythonLine] = {}
+        self.overhead = 0.0  # seconds spent on compiling and copying
+        self._room = snapshot_bytes
+        self._slots: dict[Program, list[Entry | None]] = {}
+        self._timed: dict[Site, Entry] = {}
+
+    def slots(self, program: Program) -> list[Entry | None]:
+        if program not in self._slots:
+            self._slots[program] = [
+                program.sites[at].miss if at in program.sites else slot
+                for at, slot in enumerate(program.slots)
+            ]
+        return self._slots[program]
+
+    def visit(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        return self._timed.get(site, partial(self._first_visit, site))(*args, **kwargs)
+
+    def _first_visit(self, site: Site, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        started = time.perf_counter()
+        variant = site.choose(args, kwargs)
+        entry: Entry | None = None
+        if isinstance(variant, Untraceable):
+            self._note_python(site, variant)
+        else:
+            if variant not in self.regions:
+                snapshot = replay.capture(site, variant, args, kwargs, self._room)
+                self._room -= snapshot.size if isinstance(snapshot, replay.Replay) else 0
+                self.regions[variant] = _region(site, variant, snapshot)
+            entry = self._timed[site] = self._timing(site, variant)
+        if isinstance(site, FragmentSite) and site.program in self._slots and (entry or site.refusal):
+            self._slots[site.program][site.slot] = entry
+        self.overhead += time.perf_counter() - started
+        return (entry or site.in_python)(*args, **kwargs)
+
+    def _timing(self, site: Site, variant: Variant) -> Entry:
+        region, scope, clock = self.regions[variant], settings.scope(), time.perf_counter
+        run = variant.entry(None, _missed)
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            started = clock()
+            result = run(*args, **kwargs) if settings.scope() is scope else _missed
+            if result is _missed:
+                return self._first_visit(site, *args, **kwargs)
+            region.seconds += clock() - started
+            region.calls += 1
+            return result
+
+        return timed
+
+    def _note_python(self, site: Site, refusal: Untraceable) -> None:
+        where = refusal.location or site.location
+        if isinstance(site, CallSite):
+            if site.program is not None:  # its own statements will speak for themselves
+                return
+        elif isinstance(site, FragmentSite) and site.fragment.expression is not None:
+            return
+        own, reason = site.location, refusal.cause
+        if (where.file, where.line) != (own.file, own.line):
+            inside = f" in `{where.function}`" if where.function != own.function else ""
+            reason = f"line {where.line}{inside} does not compile: {reason}"
+        if not (isinstance(site, FragmentSite) and _does_nothing(site.fragment.node)):
+            self.lines.setdefault(
+                (own.file, own.line), PythonLine(own.file, own.line, reason, refusal.remedy)
+            )
+
+
+def _missed(*args: Any, **kwargs: Any) -> Any:
+    return _missed
+
+
+def _does_nothing(node: ast.AST) -> bool:
+    return (
+        isinstance(node, (ast.Pass, ast.Global, ast.Nonlocal))
+        or isinstance(node, ast.Expr)
+        and isinstance(node.value, ast.Constant)
+    )
+
+
+def _region(site: Site, variant: Variant, snapshot: replay.Replay | str) -> Region:
+    last: Any
+    if isinstance(site, FragmentSite):
+        last = (
+            site.fragment.expression or site.fragment.block[site.fragment.start + variant.traced.reached - 1]
+        )
+    else:
+        assert isinstance(site, CallSite)
+        last = names.body_of(source.definition(site.function))[-1]
+    reasons = [other.reason for variants in site.variants.values() for other in variants if other.reason]
+    return Region(variant, site.location, last.end_lineno, reasons, snapshot)
+
+
+def _record(
+    run: Callable[[], Any], changes: dict[str, Any], snapshot_bytes: int, overrides: dict[str, Any]
+) -> Trace:
+    __tracebackhide__ = True
+    recorder = Recorder(snapshot_bytes)
+    with settings.watching(recorder, changes):
+        options, started = settings.get_options() | overrides, time.perf_counter()
+        result = run()
+        seconds = time.perf_counter() - started
+    regions = list(recorder.regions.values())
+    in_python = (
+        max(seconds - recorder.overhead - sum(region.seconds for region in regions), 0)
+        if recorder.lines
+        else 0
+    )
+    lines = sorted(recorder.lines.values(), key=lambda line: (line.file, line.line))
+    return Trace(result, regions, lines, options, in_python)
+
+
+def record_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
+    __tracebackhide__ = True
+    if isinstance(fn, MethodType):
+        fn, args = fn.__func__, (fn.__self__, *args)
+    site = (fn if isinstance(fn, Function) else function(fn)).site
+    return _record(partial(site.miss, *args, **kwargs), {}, replay.SNAPSHOT_BYTES, site.overrides)
+
+
+def record_cell(
+    text: str,
+    file: str,
+    namespace: dict[str, Any],
+    changes: dict[str, Any],
+    *,
+    snapshots: bool = True,
+    flags: int = 0,
+) -> Trace:
+    """Run the Python source of a cell once in `namespace`. `linecache` has to know it under the name `file`."""
+    __tracebackhide__ = True
+    return _record(
+        cell_program(text, file, namespace, flags).run, changes, replay.SNAPSHOT_BYTES * snapshots, {}
+    )
+
+
+def lower(site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
+    variant = site.choose(args, kwargs)
+    if isinstance(variant, Untraceable):
+        where: Location = variant.location or site.location
+        raise TraceError(where, variant.cause, variant.remedy)
+    site.direct(variant)
+    return Trace(
+        None, [_region(site, variant, "it was compiled without being run")], [], dict(variant.options)
+    )

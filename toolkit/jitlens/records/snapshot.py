@@ -1,0 +1,191 @@
+"""A private copy of everything that a region can reach, which can be put back as it was after each run."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import functools
+from collections.abc import Callable, Iterable
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from jitlens.decorator import Function
+from jitlens.tracing import guards
+
+_ALIGNMENT = 64
+RANDOM = (np.random.Generator, np.random.RandomState)
+
+
+def spans(arrays: Iterable[np.ndarray]) -> list[tuple[int, int, list[np.ndarray]]]:
+    """The stretches of memory that the arrays cover, each with the arrays in it."""
+    found: list[tuple[int, int, list[np.ndarray]]] = []
+    for array in sorted(arrays, key=byte_bounds):
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        if found and low < found[-1][1]:
+            found[-1] = min(found[-1][0], low), max(found[-1][1], high), [*found[-1][2], array]
+        else:
+            found.append((low, high, [array]))
+    return found
+
+
+def reached(
+    sources: Iterable[guards.Source], args: guards.Arguments
+) -> tuple[dict[int, Any], dict[int, set[Any]]]:
+    """The objects along the sources by `id`, and the keys that are read from each."""
+    objects: dict[int, Any] = {}
+    keys: dict[int, set[Any]] = {}
+    for source in sources:
+        while True:
+            thing = source.load(args)
+            objects[id(thing)] = thing
+            if not isinstance(source, guards.Member):
+                break
+            keys.setdefault(id(source.parent.load(args)), set()).add(source.key)
+            source = source.parent
+    return objects, keys
+
+
+class Snapshot:
+    def __init__(self, objects: dict[int, Any], keys: dict[int, set[Any]], written: set[int]) -> None:
+        """Only `objects` are copied. Of the arrays, only those in `written` are ever put back."""
+        self._objects, self._keys = objects, keys
+        self._copies: dict[int, Any] = {}
+        self._resets: list[Callable[[], Any]] = []
+        for low, high, arrays in spans(thing for thing in objects.values() if type(thing) is np.ndarray):
+            self._copy_memory(low, high, arrays, any(id(array) in written for array in arrays))
+        for thing in objects.values():  # first, because their functions have to share their dicts
+            if type(thing) is ModuleType and id(vars(thing)) in objects and not _is_installed(thing):
+                self._copies[id(thing)] = module = ModuleType(thing.__name__)
+                self._copies[id(vars(thing))] = vars(module)
+        for thing in objects.values():
+            if type(thing) is ModuleType and id(thing) in self._copies:
+                self._fill(vars(self._copies[id(thing)]), vars(thing))
+
+    def seal(self) -> None:
+        """Let go of the user's objects."""
+        self.own = {id(thing) for thing in self._copies.values()}
+        self._alive = list(self._copies.values())
+        del self._objects, self._copies
+
+    def reset(self) -> None:
+        for reset in self._resets:
+            reset()
+
+    def _copy_memory(self, low: int, high: int, arrays: list[np.ndarray], is_written: bool) -> None:
+        """Strides, overlap and alignment all stay as they are."""
+        memory = np.empty(high - low + _ALIGNMENT, np.uint8)
+        shift = (low - memory.ctypes.data) % _ALIGNMENT
+        ctypes.memmove(memory.ctypes.data + shift, low, high - low)
+        for array in arrays:
+            self._copies[id(array)] = twin = np.ndarray(
+                array.shape, array.dtype, memory, array.ctypes.data - low + shift, array.strides
+            )
+            twin.flags.writeable = array.flags.writeable
+        if is_written:
+            self._resets.append(functools.partial(np.copyto, memory, memory.copy()))
+
+    def _fill(self, twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
+        wanted = (
+            {"__builtins__", "__name__", *self._keys.get(id(original), ())}
+            if "__builtins__" in original
+            else original
+        )
+        twin.update(
+            {
+                key: original[key] if key == "__builtins__" else self.copy(original[key])
+                for key in wanted
+                if key in original
+            }
+        )
+        start = dict(twin)
+        self._resets.append(lambda: (twin.clear(), twin.update(start)))  # type: ignore[func-returns-value]
+        return twin
+
+    def copy(self, thing: Any, *, always: bool = False) -> Any:
+        if id(thing) not in self._copies:
+            if not always and id(thing) not in self._objects:
+                return thing
+            if (twin := self._copy(thing)) is thing:
+                return thing
+            self._copies[id(thing)] = twin
+        return self._copies[id(thing)]
+
+    def _keep(self, thing: Any, twin: Any) -> Any:
+        self._copies[id(thing)] = twin
+        return twin
+
+    def _copy(self, thing: Any) -> Any:
+        kind = type(thing)
+        if kind is dict:
+            return self._fill(self._keep(thing, {}), thing)
+        if kind is list or isinstance(thing, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+            return list(map(self.copy, thing)) if kind is list else tuple.__new__(kind, map(self.copy, thing))
+        if kind is CellType:
+            return self._copy_cell(thing)
+        if kind is FunctionType:
+            return (
+                self._copy_function(thing)
+                if "__code__" in self._keys.get(id(thing), ()) or id(thing) not in self._objects
+                else thing
+            )
+        if kind is Function:
+            return self.copy(thing.__wrapped__)  # plain NumPy has to be plain all the way down
+        if kind is MethodType:
+            return MethodType(self.copy(thing.__func__), self.copy(thing.__self__))
+        if kind is functools.partial:
+            return functools.partial(
+                self.copy(thing.func), *self.copy(thing.args), **self.copy(thing.keywords)
+            )
+        if isinstance(thing, RANDOM):
+            twin = copy.deepcopy(thing)
+            bits = twin.bit_generator if isinstance(twin, np.random.Generator) else None
+            self._resets.append(
+                functools.partial(setattr, bits, "state", bits.state)
+                if bits
+                else functools.partial(twin.set_state, twin.get_state(legacy=False))
+            )  # type: ignore[union-attr]
+            return twin
+        return (
+            self._copy_instance(thing)
+            if id(thing) in self._keys
+            and not isinstance(thing, (type, np.ndarray, slice, property, staticmethod, classmethod))
+            else thing
+        )
+
+    def _copy_cell(self, cell: CellType) -> CellType:
+        twin = self._keep(cell, CellType())
+        contents = self.copy(guards.Contents("", guards.fixed("", cell), None).load(()))
+        if contents is not guards.MISSING:
+            twin.cell_contents = contents
+            self._resets.append(functools.partial(setattr, twin, "cell_contents", contents))
+        return twin
+
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        namespace = self.copy(function.__globals__, always=True)
+        closure = tuple(self.copy(cell, always=True) for cell in function.__closure__ or ())
+        twin = FunctionType(function.__code__, namespace, None, self.copy(function.__defaults__), closure)
+        twin.__kwdefaults__, twin.__module__ = self.copy(function.__kwdefaults__), function.__module__
+        return self._copies.get(id(function), twin)
+
+    def _copy_instance(self, thing: Any) -> Any:
+        kind = type(thing)
+        if hasattr(kind, "__del__"):
+            return thing
+        built_in = next(base for base in kind.__mro__ if not base.__flags__ & 0x200)
+        twin = self._keep(thing, built_in.__new__(kind))
+        if kind.__dictoffset__:
+            self._fill(self._keep(vars(thing), vars(twin)), vars(thing))
+        for slot in (
+            s for base in kind.__mro__ for s in vars(base).values() if isinstance(s, MemberDescriptorType)
+        ):
+            if slot.__name__ != "__dict__" and hasattr(thing, slot.__name__):
+                self._resets.append(functools.partial(slot.__set__, twin, self.copy(slot.__get__(thing))))
+                self._resets[-1]()
+        return twin
+
+
+def _is_installed(module: ModuleType) -> bool:
+    return module.__name__.partition(".")[0] in guards.STABLE_MODULES

@@ -1,0 +1,139 @@
+"""The record of one run."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from jitlens import settings
+from jitlens.cpu import machine
+from jitlens.errors import Location
+from jitlens.ir import printer
+from jitlens.ir.graph import Graph
+from jitlens.loops import printer as loop_printer
+from jitlens.passes import pipeline
+from jitlens.passes.log import PassRecord
+from jitlens.records import dot, measurement
+from jitlens.records.replay import Replay
+from jitlens.runtime.variant import Variant
+
+STAGES = ("traced", "optimized", "loops", "llvm", "asm", "dot")
+
+
+@dataclass(frozen=True)
+class PythonLine:
+    """A line that ran in Python."""
+
+    file: str
+    line: int
+    reason: str
+    remedy: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+@dataclass(eq=False)
+class Region:
+    """A run of statements that was compiled."""
+
+    variant: Variant = field(repr=False)
+    location: Location
+    last_line: int
+    recompiles: list[str]  # why it had to be compiled again, each time
+    replay: Replay | str = field(repr=False)  # or why there is none
+    calls: int = 0
+    seconds: float = 0.0  # in all those calls
+
+    @property
+    def name(self) -> str:
+        return self.location.function
+
+    @property
+    def traced(self) -> Graph:
+        assert self.variant.traced.graph is not None
+        return self.variant.traced.graph
+
+    @property
+    def optimized(self) -> Graph:
+        return self.variant.graph
+
+    @property
+    def is_native(self) -> bool:
+        return self.variant.is_native
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.variant.seconds
+
+    @property
+    def guards(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self.variant.traced.guards)))
+
+    @cached_property
+    def passes(self) -> list[PassRecord]:
+        """The pipeline runs again for this, so that compiling need not copy the graph after each pass."""
+        return pipeline.optimize(self.traced, self.variant.options, keep_graphs=True)[1]
+
+    def ir(self, stage: str = "optimized") -> str:
+        _check_stage(stage)
+        if stage in ("llvm", "asm"):
+            return machine.listing(self.variant.code.module, stage)
+        if stage == "dot":
+            return dot.to_dot([self.optimized])
+        return (
+            loop_printer.to_text(self.optimized)
+            if stage == "loops"
+            else printer.to_text(getattr(self, stage))
+        )
+
+
+def _check_stage(stage: str) -> None:
+    if stage not in STAGES:
+        raise ValueError(f"Unknown stage {stage!r}. The stages are: {', '.join(STAGES)}.")
+
+
+@dataclass(eq=False)
+class Trace:
+    """What happened in one call or cell: its result, the regions that were compiled, and the lines that were not."""
+
+    result: Any = field(repr=False)
+    regions: list[Region]
+    python_lines: list[PythonLine]
+    options: dict[str, Any] = field(repr=False)
+    python_seconds: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<Trace: {len(self.regions)} compiled regions, {len(self.python_lines)} lines in Python>"
+
+    @property
+    def compile_seconds(self) -> float:
+        return sum(region.compile_seconds for region in self.regions)
+
+    def ir(self, stage: str = "optimized") -> str:
+        """The text of all regions at one stage: "traced", "optimized", "loops", "llvm", "asm" or "dot"."""
+        _check_stage(stage)
+        if stage == "dot":
+            return dot.to_dot([region.optimized for region in self.regions])
+        return "\n".join(region.ir(stage) for region in self.regions)
+
+    def with_options(self, **changes: Any) -> Trace:
+        """The same run compiled with other options. No code of the user's runs, and this Trace stays as it is."""
+        changes = settings.validate(changes)
+        regions = []
+        for region in self.regions:
+            old, replay = region.variant, region.replay
+            chosen = old.options.changed(changes)
+            variant = replay.variant(chosen) if isinstance(replay, Replay) else None
+            regions.append(replace(region, variant=variant or Variant(old.traced, old.signature, chosen)))
+        return replace(self, regions=regions, options=self.options | changes)
+
+    def measure(self, seconds: float = 0.4, limit: float = 5.0) -> measurement.Measurement:
+        """Time the regions against plain NumPy, on copies of their inputs.
+
+        Repeats take about `seconds` in all. A run of plain NumPy is stopped after `limit` seconds.
+        """
+        return measurement.measure(self, seconds, limit)

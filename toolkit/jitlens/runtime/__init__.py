@@ -1,0 +1,1 @@
+"""Runs code: options, the cache of compiled variants, and the Python that runs between regions."""

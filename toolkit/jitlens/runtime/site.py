@@ -1,0 +1,136 @@
+"""A place where a region may start, with its cache of variants."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from jitlens import settings
+from jitlens.cpu.native import NativeCode
+from jitlens.errors import Location, TraceError, Untraceable, WouldRaise
+from jitlens.ops import executor
+from jitlens.runtime.variant import Signature, Variant
+from jitlens.settings import Options
+from jitlens.tracing import guards
+from jitlens.tracing.inputs import History
+from jitlens.tracing.regions import Traced
+
+MAX_VARIANTS = 32  # for each set of options
+_NATIVE_REFUSAL_AFTER = (
+    200  # calls that ran in Python for one reason, after which even its guards are compiled
+)
+Entry = Callable[..., Any]
+
+
+class Site:
+    """Subclasses say how to trace, how to run in Python, and where callers find the entry."""
+
+    location: Location
+
+    def __init__(self, overrides: dict[str, Any]) -> None:
+        self.overrides = overrides
+        self.variants: dict[Options, list[Variant]] = {}
+        self.history = History()
+        self.refusal: Untraceable | None = None  # set once no inputs can make this compile
+        self.entry: Entry = self.miss
+        self._entries: dict[tuple[Variant, Options | None], Entry] = {}
+        self._lock = threading.RLock()
+
+    def trace(self, args: guards.Arguments, keywords: tuple[str, ...]) -> Traced:
+        raise NotImplementedError
+
+    def in_python(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def install(self, entry: Entry | None) -> None:
+        """From now on callers go to `entry`, or with None straight to Python."""
+        raise NotImplementedError
+
+    @property
+    def is_full(self) -> bool:
+        return any(len(variants) >= MAX_VARIANTS for variants in self.variants.values())
+
+    def miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The slow way in: no compiled guard has held, or a Trace is watching."""
+        __tracebackhide__ = True
+        scope = settings.scope()
+        if scope.recorder is not None:
+            return scope.recorder.visit(self, args, kwargs)
+        variant = self.choose(args, kwargs)
+        if isinstance(variant, Untraceable):
+            return self.in_python(*args, **kwargs)
+        if variant.is_native and (variant, scope) not in self._entries:
+            self._chain(variant, scope.options, lambda: variant.entry(scope.options, self.entry))
+        return self.direct(variant)(*args, **kwargs)
+
+    def _chain(self, variant: Variant, scope: Options, make: Callable[[], Entry]) -> None:
+        with self._lock:
+            self.entry = self._entries[variant, scope] = make()
+            self.install(self.entry)
+
+    def direct(self, variant: Variant) -> Entry:
+        """An entry to one variant that does not ask which options are in force."""
+        if (variant, None) not in self._entries:
+            with self._lock:
+                self._entries[variant, None] = variant.entry(None, self.in_python)
+        return self._entries[variant, None]
+
+    def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Untraceable:
+        """The variant for this call, which is traced now if need be, or the reason to run in Python."""
+        __tracebackhide__ = True
+        scope = settings.scope().options
+        chosen = scope.changed(self.overrides)
+        with self._lock:
+            found = self.refusal or self._find((*args, *kwargs.values()), tuple(kwargs), chosen)
+        if isinstance(found, Variant):
+            if found.traced.refusal is None and executor.errstate_allows_compiled_code():
+                return found
+            found = self._count_refusal(found, scope)
+        if chosen["strict"] and not isinstance(found, WouldRaise):
+            raise TraceError(found.location or self.location, found.cause, found.remedy)
+        return found
+
+    def _count_refusal(self, variant: Variant, scope: Options) -> Untraceable:
+        if variant.traced.refusal is None:
+            return Untraceable(
+                "`np.errstate` asks for more than a warning", "Use the mode 'warn' or 'ignore'."
+            )
+        variant.refusals += 1
+        if variant.refusals == _NATIVE_REFUSAL_AFTER and variant.is_native and not variant.options["strict"]:
+            code = NativeCode(None, variant.traced.guards, (), variant.signature, 1, self.in_python)
+            self._chain(variant, scope, lambda: code.callable(scope, self.entry))
+        return variant.traced.refusal
+
+    def _find(
+        self, args: guards.Arguments, keywords: tuple[str, ...], chosen: Options
+    ) -> Variant | Untraceable:
+        variants, signature = self.variants.setdefault(chosen, []), (len(args), keywords)
+        failed: list[guards.Guard] = []
+        for variant in reversed(variants):
+            if variant.signature == signature:
+                if (guard := guards.first_failure(variant.traced.guards, args)) is None:
+                    return variant
+                failed.append(guard)
+        reason = failed[0].explain(args) if failed else self._first_reason(variants, signature)
+        if len(variants) >= MAX_VARIANTS:
+            return Untraceable(
+                f"it has been compiled {MAX_VARIANTS} times, and {reason}",
+                "Keep that the same between calls.",
+            )
+        self.history.size_changes += any(guard.is_about_size(args) for guard in failed)
+        started = time.perf_counter()
+        traced = self.trace(args, keywords)
+        traced.seconds = time.perf_counter() - started
+        if traced.refusal is not None and not traced.refusal.transient and not any(self.variants.values()):
+            self.refusal = traced.refusal
+            self.install(None)
+            return traced.refusal
+        variants.append(Variant(traced, signature, chosen, reason))
+        return variants[-1]
+
+    def _first_reason(self, variants: list[Variant], signature: Signature) -> str | None:
+        if variants:
+            return "the arguments are passed in another way"
+        return "the options changed" if any(self.variants.values()) else None

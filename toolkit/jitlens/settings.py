@@ -1,0 +1,117 @@
+"""Options, and the scope that says which are in force and whether a Trace is watching."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from jitlens.passes import pipeline
+
+MAX_THREADS = 64
+_OTHERS: dict[str, tuple[Any, str]] = {
+    "disable_meta_optimizer": (False, "Switch every optional pass off."),
+    "jit_compile": (True, "Generate native code. Without it, the graph runs op by op."),
+    "strict": (False, "Raise TraceError instead of running a statement in Python."),
+    "threads": (0, "How many threads a kernel may use. Zero means as many as there are cores."),
+}
+
+
+def describe_options() -> dict[str, tuple[Any, str]]:
+    """The default and the help text of each option."""
+    return pipeline.optional_passes() | _OTHERS
+
+
+class Options(dict[str, Any]):
+    """Equal options are one object, so that native code can compare them by address."""
+
+    recorder: Any = None
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+    @property
+    def options(self) -> Options:
+        return self
+
+    def changed(self, changes: Mapping[str, Any]) -> Options:
+        return _interned(tuple({**self, **changes}.items())) if changes else self
+
+
+@cache
+def _interned(items: tuple[tuple[str, Any], ...]) -> Options:
+    return Options(items)
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    options: Options
+    recorder: Any
+
+
+SCOPE: ContextVar[Options | Watched] = ContextVar("jitlens.scope")
+DEFAULT = [_interned(tuple((name, default) for name, (default, _) in describe_options().items()))]
+
+
+def scope() -> Options | Watched:
+    return SCOPE.get(DEFAULT[0])
+
+
+def validate(changes: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in changes.items():
+        if name not in DEFAULT[0]:
+            nearest = "".join(
+                f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, DEFAULT[0], 1, 0.5)
+            )
+            raise ValueError(f"Unknown option {name!r}.{nearest} The options are: {', '.join(DEFAULT[0])}.")
+        if name == "threads":
+            if type(value) is not int or not 0 <= value <= MAX_THREADS:
+                raise ValueError(
+                    f"threads must be an integer from 0 (all cores) to {MAX_THREADS}, not {value!r}."
+                )
+        elif not isinstance(value, (bool, np.bool_)):
+            raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return {name: value if name == "threads" else bool(value) for name, value in changes.items()}
+
+
+def get_options() -> dict[str, Any]:
+    """The options that are in force here."""
+    return dict(scope().options)
+
+
+def set_options(**changes: Any) -> None:
+    """Change the defaults, for all threads."""
+    DEFAULT[0] = DEFAULT[0].changed(validate(changes))
+    if SCOPE.get(None) is not None:
+        SCOPE.set(_scope_with(changes, scope().recorder))
+
+
+def _scope_with(changes: Mapping[str, Any], recorder: Any) -> Options | Watched:
+    chosen = scope().options.changed(validate(changes))
+    return chosen if recorder is None else Watched(chosen, recorder)
+
+
+@contextmanager
+def watching(recorder: Any, changes: Mapping[str, Any]) -> Iterator[None]:
+    token = SCOPE.set(_scope_with(changes, recorder))
+    try:
+        yield
+    finally:
+        SCOPE.reset(token)
+
+
+@contextmanager
+def options(**changes: Any) -> Iterator[None]:
+    """Change options inside a `with` block."""
+    with watching(scope().recorder, changes):
+        yield
+
+
+def default_errstate() -> Any:
+    return Context().run(np._core.umath._extobj_contextvar.get)  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""From source to graphs and guards, by interpreting the syntax tree."""

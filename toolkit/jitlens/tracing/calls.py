@@ -1,0 +1,313 @@
+"""Calls: into the user's helpers, which are traced, and into libraries, for which there are rules."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from jitlens.decorator import Function
+from jitlens.errors import Untraceable, WouldRaise
+from jitlens.ir.graph import Value
+from jitlens.tracing import attributes, containers, guards, names, operators, rules, source
+from jitlens.tracing.tracer import Tracer
+from jitlens.tracing.values import (
+    UNBOUND,
+    Closure,
+    Either,
+    External,
+    Frame,
+    Local,
+    Method,
+    describe,
+    is_static,
+    retuple,
+)
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+MAX_RECURSION = 3  # a helper may be open this many times at once, which lets recursion on constants finish
+
+
+def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(function, Either):
+        return t.flow.dispatch(lambda plain: call(t, plain, args, kwargs), function)
+    if isinstance(function, Method):
+        if isinstance(function.function, str) and function.function.startswith("constant."):
+            return _call_constant_method(
+                t, function.receiver, function.function.partition(".")[2], args, kwargs
+            )
+        return call(t, function.function, (function.receiver, *args), kwargs)
+    if isinstance(function, Closure):
+        outer = function.frame
+        frame = Frame(
+            names.scope_of(function.node),
+            outer.namespace,
+            outer.file,
+            getattr(function.node, "name", "<lambda>"),
+        )
+        frame.parent, frame.trusted = outer, outer.trusted
+        return _enter(
+            t, function.node, frame, bind_arguments(t, function.node, args, kwargs, function.defaults.get)
+        )
+    if isinstance(function, External):
+        return _call_object(t, function, args, kwargs)
+    if isinstance(function, Local):
+        return call_special(t, function, "__call__", *args, **kwargs)
+    if isinstance(function, (Value, tuple)) or function is None:
+        raise WouldRaise(TypeError(f"{describe(function)} is not callable"))
+    return _call_library(t, function, args, kwargs)
+
+
+def call_special(t: Tracer, thing: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if rules.lookup(rule := f"{type(thing).__name__}.{name}"):
+        return call(t, rule, (thing, *args), kwargs)
+    if (method := attributes.special_method(t, thing, name)) is None:
+        verb = "calls" if name == "__call__" else "indexes"
+        raise Untraceable(f"it {verb} {describe(thing)}", transient=name != "__call__")
+    return call(t, method, args, kwargs)
+
+
+def _call_constant_method(t: Tracer, receiver: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    if not is_static((args, tuple(kwargs.values()))) or isinstance(receiver, np.ufunc):
+        raise Untraceable(f"it calls `.{name}` of {describe(receiver)}")
+    return _from_constant(t, operators.evaluate(getattr(receiver, name), *args, **kwargs))
+
+
+def _from_constant(t: Tracer, result: Any) -> Any:
+    if isinstance(result, (np.ndarray, dict, set)):
+        raise Untraceable(f"it makes {describe(result)} from constants")
+    return t.new_local(list, tuple(result)) if type(result) is list else result
+
+
+def _call_library(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if rules.is_pure(function) and is_static((args, tuple(kwargs.values()))):
+        return _from_constant(t, operators.evaluate(function, *args, **kwargs))
+    if isinstance(function, np.ufunc) and function.signature is None:
+        function, args = "ufunc.__call__", (function, *args)
+    candidates = [rule for rule in rules.lookup(function) if rule.accepts(args, kwargs)]
+
+    def attempt(args: Args, values: Args) -> Any:
+        for rule in candidates:
+            try:
+                with t.flow.attempt((rules.NotHandled,)):
+                    named = dict(zip(kwargs, values))
+                    return (
+                        call_own(t, rule.function, args, named)
+                        if rule.traced
+                        else rule.function(t, *args, **named)
+                    )
+            except rules.NotHandled:
+                continue
+        raise _unknown(function)
+
+    if candidates:
+        splits = candidates[0].splits
+        return (
+            t.flow.dispatch(attempt, args, tuple(kwargs.values()))
+            if splits
+            else attempt(args, tuple(kwargs.values()))
+        )
+    if t.frame.trusted and isinstance(function, FunctionType) and function.__module__.startswith("jitlens."):
+        return call_own(t, function, args, kwargs)
+    if (
+        isinstance(function, type) and function.__flags__ & 0x200 and not rules.lookup(function)
+    ):  # defined in Python
+        return _instantiate(t, function, args, kwargs)
+    raise _unknown(function)
+
+
+def _unknown(function: Any) -> Untraceable:
+    name = function if isinstance(function, str) else getattr(function, "__name__", describe(function))
+    if rules.lookup(function):
+        return Untraceable(
+            f"`{name}` is not compiled for these arguments",
+            "See the table of supported NumPy.",
+            transient=True,
+        )
+    if function is print:
+        return Untraceable("`print` has a side effect", "Print outside the hot loop.")
+    module = getattr(function, "__module__", None)
+    return Untraceable(
+        f"it calls `{name if module in (None, 'builtins') else f'{module}.{name}'}`, which jitlens does not know"
+    )
+
+
+def call_own(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    node = source.definition(function)
+    frame = Frame(names.scope_of(node), function.__globals__, t.frame.file, function.__name__, trusted=True)
+    defaults = dict(zip(reversed(_positional(node)), reversed(function.__defaults__ or ()))) | (
+        function.__kwdefaults__ or {}
+    )
+    return _enter(t, node, frame, bind_arguments(t, node, args, kwargs, defaults.get))
+
+
+def _call_object(t: Tracer, function: External, args: Args, kwargs: Kwargs) -> Any:
+    def part(name: str) -> Any:
+        return t.inputs.read(guards.Attribute(function.source.label, function.source, name))
+
+    example = function.example
+    if isinstance(example, FunctionType):
+        node, frame, variables = prepare(t, function, args, kwargs)
+        return _enter(t, node, frame, variables)
+    if isinstance(example, Function):
+        return call(t, part("__wrapped__"), args, kwargs)
+    if isinstance(example, MethodType):
+        return call(t, part("__func__"), (part("__self__"), *args), kwargs)
+    if type(example) is functools.partial:
+        bound = part("keywords")
+        named = {key: containers.lookup(t, bound, key) for key in containers.keys(t, bound)}
+        return call(t, part("func"), (*part("args"), *args), named | kwargs)
+    return call_special(t, function, "__call__", *args, **kwargs)
+
+
+def prepare(
+    t: Tracer, function: External, args: Args, kwargs: Kwargs
+) -> tuple[source.Definition, Frame, Kwargs]:
+    """The definition of one of the user's functions, a frame for it, and the values of its parameters."""
+    where, example = function.source, function.example
+
+    def field(name: str) -> guards.Source:
+        return guards.Attribute(f"{where.label}.{name}", where, name)
+
+    def cell(at: int) -> guards.Source:
+        return guards.Element(f"{where.label}.__closure__[{at}]", field("__closure__"), at)
+
+    code = t.inputs.pin(field("__code__"))
+    if not isinstance(where, guards.Fixed):
+        t.inputs.pin(field("__globals__"))
+    node = source.definition(example)
+    frame = Frame(names.scope_of(node), example.__globals__, code.co_filename, code.co_name)
+    frame.cells = {name: functools.partial(cell, at) for at, name in enumerate(code.co_freevars)}
+
+    def default(name: str, absent: Any) -> Any:
+        if name in _positional(node):
+            defaults, back = example.__defaults__ or (), _positional(node)[::-1].index(name)
+            if back >= len(defaults):
+                return absent
+            t.inputs.guard(guards.HasType(field("__defaults__"), tuple))
+            t.inputs.guard(guards.HasLength(field("__defaults__"), len(defaults)))
+            return t.inputs.read(guards.Element(name, field("__defaults__"), len(defaults) - 1 - back))
+        t.inputs.guard(guards.HasType(field("__kwdefaults__"), type(example.__kwdefaults__)))
+        return (
+            t.inputs.read(guards.Item(name, field("__kwdefaults__"), name))
+            if example.__kwdefaults__
+            else absent
+        )
+
+    return node, frame, bind_arguments(t, node, args, kwargs, default)
+
+
+def _positional(node: source.Definition) -> list[str]:
+    return [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)]
+
+
+def bind_arguments(
+    t: Tracer, node: source.Definition, args: Args, kwargs: Kwargs, default: Callable[[str, Any], Any]
+) -> Kwargs:
+    spec, positional = node.args, _positional(node)
+    variables = dict(zip(positional, args))
+    by_name = [arg.arg for arg in (*spec.args, *spec.kwonlyargs)]
+    extra = {name: value for name, value in kwargs.items() if name not in by_name}
+    if (
+        (len(args) > len(positional) and not spec.vararg)
+        or (extra and not spec.kwarg)
+        or variables.keys() & (kwargs.keys() - extra.keys())
+    ):
+        raise WouldRaise("the arguments do not fit the function")
+    variables |= {name: value for name, value in kwargs.items() if name in by_name}
+    for name in (*positional, *by_name):
+        if name not in variables:
+            variables[name] = default(name, UNBOUND)
+            if variables[name] is UNBOUND:
+                raise WouldRaise(f"the argument `{name}` is missing")
+    if spec.vararg:
+        variables[spec.vararg.arg] = args[len(positional) :]
+    if spec.kwarg:
+        variables[spec.kwarg.arg] = t.new_local(dict, extra)
+    return variables
+
+
+@contextmanager
+def running(t: Tracer, frame: Frame) -> Iterator[Frame]:
+    t.frames.append(frame)
+    try:
+        yield frame
+    finally:
+        t.frames.pop()
+
+
+def _enter(t: Tracer, node: source.Definition, frame: Frame, variables: Kwargs) -> Any:
+    if not frame.trusted and sum(other.scope is frame.scope for other in t.frames) >= MAX_RECURSION:
+        raise Untraceable(f"`{frame.name}` is recursive", "Write it as a loop.")
+    frame.caller = t.builder.location
+
+    def body(end: Any) -> None:
+        frame.returns = lambda value: t.flow.leave(end, value)
+        t.flow.state.update({(frame, name): value for name, value in variables.items()})
+        t.run_all(names.body_of(node))
+
+    with running(t, frame):
+        result = t.flow.scope(body)
+    if not frame.captured:
+        for name in frame.scope.locals:
+            t.flow.state.pop((frame, name), None)
+    return result
+
+
+def _instantiate(t: Tracer, kind: Any, args: Args, kwargs: Kwargs) -> Any:
+    if (
+        issubclass(kind, tuple)
+        and hasattr(kind, "_fields")
+        and kind.__new__.__module__.startswith("namedtuple")
+    ):
+        values = _fill_fields(t, kind._fields, kind._field_defaults, args, kwargs)
+        return retuple(tuple.__new__(kind), values.values())
+    if type(kind) is not type or kind.__new__ is not object.__new__ or hasattr(kind, "__del__"):
+        raise _unknown(kind)
+    if dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename.startswith("<string"):
+        fields = dataclasses.fields(kind)
+        if len(fields) != len(kind.__dataclass_fields__) or any(not f.init or f.kw_only for f in fields):
+            raise _unknown(kind)
+        t.inputs.pin(guards.Inherited(kind.__name__, guards.fixed("", kind), "__init__"))
+        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        instance = t.new_local(kind, _fill_fields(t, [f.name for f in fields], defaults, args, kwargs))
+        if hasattr(kind, "__post_init__"):
+            call_special(t, instance, "__post_init__")
+        return instance
+    if (method := attributes.special_method(t, instance := t.new_local(kind, {}), "__init__")) is None:
+        raise _unknown(kind)
+    call(t, method, args, kwargs)
+    return instance
+
+
+def _fill_fields(t: Tracer, fields: Any, defaults: Kwargs, args: Args, kwargs: Kwargs) -> Kwargs:
+    given = dict(zip(fields, args)) | kwargs
+    if len(given) != len(args) + len(kwargs) or (defaults | given).keys() != set(fields):
+        raise Untraceable("the fields of a record are not all given plainly")
+    return {
+        name: given[name] if name in given else t.inputs.read(guards.fixed(name, defaults[name]))
+        for name in fields
+    }
+
+
+def closure(t: Tracer, node: ast.FunctionDef | ast.Lambda) -> Closure:
+    spec = node.args
+    defaults = dict(
+        zip(_positional(node)[len(_positional(node)) - len(spec.defaults) :], map(t.run, spec.defaults))
+    )
+    defaults |= {
+        arg.arg: t.run(value) for arg, value in zip(spec.kwonlyargs, spec.kw_defaults) if value is not None
+    }
+    if any(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in names.own_nodes(names.body_of(node))):
+        raise Untraceable("it defines a generator")
+    frame: Frame | None = t.frame
+    while frame is not None:
+        frame.captured, frame = True, frame.parent
+    return Closure(node, t.frame, defaults)

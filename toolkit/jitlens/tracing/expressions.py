@@ -1,0 +1,226 @@
+"""The tracer's meaning of each kind of expression."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitlens.errors import Untraceable, WouldRaise
+from jitlens.ops import numbers
+from jitlens.tracing import attributes, calls, containers, iteration, names, operators
+from jitlens.tracing.tracer import Tracer, handles
+from jitlens.tracing.values import Deferred, Frame, Local, Stream, is_static
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and_", ast.BitOr: "or_",
+    ast.BitXor: "xor", ast.MatMult: "matmul", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+}  # fmt: skip
+
+
+@handles(ast.Constant)
+def _constant(t: Tracer, node: ast.Constant) -> Any:
+    return node.value
+
+
+@handles(ast.Name)
+def _name(t: Tracer, node: ast.Name) -> Any:
+    return t.load(node.id)
+
+
+@handles(ast.NamedExpr)
+def _named(t: Tracer, node: ast.NamedExpr) -> Any:
+    t.store(node.target.id, value := t.run(node.value))
+    return value
+
+
+@handles(ast.Attribute)
+def _attribute(t: Tracer, node: ast.Attribute) -> Any:
+    return attributes.get(t, t.run(node.value), node.attr)
+
+
+@handles(ast.Subscript)
+def _subscript(t: Tracer, node: ast.Subscript) -> Any:
+    return containers.get_item(t, t.run(node.value), t.run(node.slice))
+
+
+@handles(ast.Slice)
+def _slice(t: Tracer, node: ast.Slice) -> Any:
+    return slice(*(part and t.run(part) for part in (node.lower, node.upper, node.step)))
+
+
+@handles(ast.BinOp)
+def _binary(t: Tracer, node: ast.BinOp) -> Any:
+    return operate(t, OPERATORS[type(node.op)], t.run(node.left), t.run(node.right))
+
+
+def operate(t: Tracer, name: str, *operands: Any) -> Any:
+    """An operator, which the class of its first operand may define."""
+    method = attributes.special_method(t, operands[0], f"__{name.rstrip('_')}__")
+    if method is None:
+        return operators.apply(t, name, *operands)
+    if (result := calls.call(t, method, operands[1:], {})) is NotImplemented:
+        raise Untraceable("an operator is left to its other operand")
+    return result
+
+
+@handles(ast.UnaryOp)
+def _unary(t: Tracer, node: ast.UnaryOp) -> Any:
+    if isinstance(node.op, ast.Not):
+        return numbers.apply("not_", condition(t, node.operand))
+    return operate(t, OPERATORS[type(node.op)], t.run(node.operand))
+
+
+def condition(t: Tracer, node: ast.expr) -> Any:
+    """`bool(node)`. The operands of `and` and `or` need not be kept for that."""
+    if isinstance(node, ast.BoolOp):
+        return _short_circuit(t, isinstance(node.op, ast.And), node.values, lambda part: condition(t, part))
+    return t.known(operators.truth(t, t.run(node)))
+
+
+def _short_circuit(t: Tracer, conjunction: bool, parts: Sequence[Any], evaluate: Callable[[Any], Any]) -> Any:
+    value = evaluate(parts[0])
+    if len(parts) == 1:
+        return value
+    arms = (lambda: _short_circuit(t, conjunction, parts[1:], evaluate)), (lambda: value)
+    return t.flow.branch(operators.truth(t, value), *(arms if conjunction else arms[::-1]))
+
+
+@handles(ast.BoolOp)
+def _boolean(t: Tracer, node: ast.BoolOp) -> Any:
+    return _short_circuit(t, isinstance(node.op, ast.And), node.values, t.run)
+
+
+@handles(ast.IfExp)
+def _conditional(t: Tracer, node: ast.IfExp) -> Any:
+    return t.flow.branch(condition(t, node.test), lambda: t.run(node.body), lambda: t.run(node.orelse))
+
+
+@handles(ast.Compare)
+def _compare(t: Tracer, node: ast.Compare) -> Any:
+    values = [t.run(node.left)]
+
+    def link(at: int) -> Any:
+        values.append(t.run(node.comparators[at]))
+        op, (left, right) = node.ops[at], values[-2:]
+        if type(op) in OPERATORS:
+            return operate(t, OPERATORS[type(op)], left, right)
+        holds = (
+            operators.identical(t, left, right)
+            if isinstance(op, (ast.Is, ast.IsNot))
+            else operators.contains(t, right, left)
+        )
+        return numbers.apply("not_", holds) if isinstance(op, (ast.IsNot, ast.NotIn)) else holds
+
+    return _short_circuit(t, True, range(len(node.ops)), link)
+
+
+def _unpacked(t: Tracer, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    values: list[Any] = []
+    for node in nodes:
+        values += containers.items(t, t.run(node.value)) if isinstance(node, ast.Starred) else [t.run(node)]
+    return tuple(values)
+
+
+def _pairs(t: Tracer, key: Any, node: ast.expr) -> dict[Any, Any]:
+    """One entry of a dict display or a call, or all those of a `**mapping`."""
+    if key is not None:
+        return {
+            t.constant(t.run(key), "the key of a dict") if isinstance(key, ast.expr) else key: t.run(node)
+        }
+    if not containers.is_mapping(mapping := t.run(node)):
+        raise Untraceable("`**` is applied to something other than a dict")
+    return {key: containers.lookup(t, mapping, key) for key in containers.keys(t, mapping)}
+
+
+@handles(ast.Tuple)
+def _tuple(t: Tracer, node: ast.Tuple) -> Any:
+    return _unpacked(t, node.elts)
+
+
+@handles(ast.List)
+def _list(t: Tracer, node: ast.List) -> Any:
+    return t.new_local(list, _unpacked(t, node.elts))
+
+
+@handles(ast.Dict)
+def _dict(t: Tracer, node: ast.Dict) -> Any:
+    return t.new_local(
+        dict, {k: v for pair in zip(node.keys, node.values) for k, v in _pairs(t, *pair).items()}
+    )
+
+
+@handles(ast.Call)
+def _call(t: Tracer, node: ast.Call) -> Any:
+    function, args = t.run(node.func), _unpacked(t, node.args)
+    named = [pair for keyword in node.keywords for pair in _pairs(t, keyword.arg, keyword.value).items()]
+    if len(dict(named)) < len(named):
+        raise WouldRaise("a keyword argument is given twice")
+    return calls.call(t, function, args, dict(named))
+
+
+@handles(ast.Lambda)
+def _lambda(t: Tracer, node: ast.Lambda) -> Any:
+    return calls.closure(t, node)
+
+
+@handles(ast.JoinedStr)
+def _text(t: Tracer, node: ast.JoinedStr) -> Any:
+    parts = tuple(map(t.run, node.values))
+    return "".join(parts) if is_static(parts) else Deferred("".join, parts)
+
+
+@handles(ast.FormattedValue)
+def _formatted(t: Tracer, node: ast.FormattedValue) -> Any:
+    convert: Any = {-1: lambda value: value, ord("s"): str, ord("r"): repr, ord("a"): ascii}[node.conversion]
+    parts = t.run(node.value), t.run(node.format_spec) if node.format_spec else ""
+
+    def make(filled: tuple[Any, ...]) -> str:
+        return format(convert(filled[0]), filled[1])
+
+    return operators.evaluate(make, parts) if is_static(parts) else Deferred(make, parts)
+
+
+def _comprehension(
+    t: Tracer, node: Any, element: Callable[[], Any]
+) -> Callable[[Callable[[Any], None]], None]:
+    """A function that runs the comprehension, and hands each element to its argument."""
+    outer, first = t.frame, t.run(node.generators[0].iter)
+    scope = names.Scope(frozenset(names.bound_names(clause.target for clause in node.generators)))
+    frame = Frame(scope, outer.namespace, outer.file, outer.name, outer.caller, outer, trusted=outer.trusted)
+
+    def drive(consume: Callable[[Any], None]) -> None:
+        consumer = t.frame
+
+        def emit() -> None:
+            value = element()
+            with calls.running(t, consumer):
+                consume(value)
+
+        with calls.running(t, frame):
+            iteration.clauses(t, node.generators, first, emit)
+
+    return drive
+
+
+@handles(ast.GeneratorExp)
+def _generator(t: Tracer, node: ast.GeneratorExp) -> Any:
+    t.frame.captured = True
+    return Stream(None, None, _comprehension(t, node, lambda: t.run(node.elt)), home=t.builder.block)
+
+
+@handles(ast.ListComp)
+def _list_comprehension(t: Tracer, node: ast.ListComp) -> Local:
+    result = t.new_local(list, ())
+    _comprehension(t, node, lambda: t.run(node.elt))(lambda item: containers.append(t, result, item))
+    return result
+
+
+@handles(ast.DictComp)
+def _dict_comprehension(t: Tracer, node: ast.DictComp) -> Local:
+    result = t.new_local(dict, {})
+    drive = _comprehension(t, node, lambda: (t.run(node.key), t.run(node.value)))
+    drive(lambda pair: containers.set_item(t, result, *pair))
+    return result

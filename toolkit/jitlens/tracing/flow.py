@@ -1,0 +1,320 @@
+"""Builds `if`, `scope`, `for` and `loop` ops, and carries the tracer's variables through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, NoReturn
+
+from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
+from jitlens.ir.builder import Builder, as_value, bind
+from jitlens.ir.graph import (
+    FOR,
+    IF,
+    INT,
+    LOOP,
+    RAISE,
+    SCOPE,
+    UNREACHABLE,
+    Block,
+    Const,
+    Op,
+    OpDef,
+    Trait,
+    Type,
+    Value,
+    jump,
+)
+from jitlens.ir.sizes import at_most, poly
+from jitlens.ops import effects, numbers
+from jitlens.tracing import merging
+from jitlens.tracing.merging import Dropped, Form, Kept
+from jitlens.tracing.values import Closure, Either, Local
+
+MAX_NESTING = 64
+_MAX_LOOP_ATTEMPTS = 12
+_RESULT = "result"
+State = dict[Hashable, Any]
+
+
+class Diverted(Exception):
+    """Control has jumped away, so the rest of this block is never reached."""
+
+
+@dataclass
+class Edge:
+    block: Block
+    state: State
+    ignored: frozenset[str]
+
+
+@dataclass
+class Join:
+    """The target of jumps: the end of an `if` or `scope`, or the head of a loop."""
+
+    op: Op
+    before: State
+    ignored: frozenset[str]
+    edges: list[Edge] = field(default_factory=list)
+
+
+class Flow:
+    def __init__(self, builder: Builder, missing: Callable[[Hashable], Any]) -> None:
+        """`missing(key)` gives the value of a variable on a path that has not assigned it."""
+        self.builder, self._missing = builder, missing
+        self.state: State = {}
+        self.ignored: frozenset[str] = frozenset()  # floating-point errors, inside `np.errstate`
+        self._open: list[Join] = []
+
+    def leave(self, join: Join, result: Any = None) -> NoReturn:
+        join.edges.append(Edge(self.builder.block, {**self.state, _RESULT: result}, self.ignored))
+        raise Diverted
+
+    def terminate(self, kind: OpDef, operands: Iterable[Any], **attrs: Any) -> NoReturn:
+        bind(kind, operands, **attrs)
+        raise Diverted
+
+    def ignore(self, kinds: frozenset[str]) -> None:
+        self.ignored = kinds
+        bind(effects.ERRSTATE, ignored=tuple(sorted(kinds)))
+
+    def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if not isinstance(condition, Value) or isinstance(condition, Const):
+            return then() if getattr(condition, "value", condition) else otherwise()
+        before = self.state
+        with self._joining(IF, [condition]) as join:
+            for arm in (then, otherwise):
+                self._trace(join, dict(before), partial(self._raising_at_run_time, arm))
+        return self._close(join)
+
+    def _raising_at_run_time(self, arm: Callable[[], Any]) -> Any:
+        """An error in an arm is only an error if the arm runs."""
+        try:
+            return arm()
+        except WouldRaise as certain:
+            if certain.error is None:
+                raise
+            kind, args = type(certain.error), certain.error.args
+            self.builder.location = certain.location or self.builder.location
+            self.terminate(RAISE, [], error=lambda: kind(*args))
+
+    def scope(self, body: Callable[[Join], Any]) -> Any:
+        """Trace `body`, which may `leave` the join that it is given."""
+        with self._joining(SCOPE, []) as join:
+            self._trace(join, dict(self.state), lambda: body(join))
+        return self._close(join)
+
+    def dispatch(self, function: Callable[..., Any], *values: Any) -> Any:
+        """Call `function` once for each type that the values may have, under a test of the tags."""
+        found = _first_either(values)
+        if found is None:
+            return function(*values)
+
+        def among(options: list[tuple[int, Any]]) -> Any:
+            (tag, option), *rest = options
+            chosen = lambda: self.dispatch(function, *_replace(values, found, option))  # noqa: E731
+            return (
+                self.branch(numbers.apply("eq", found.tag, tag), chosen, lambda: among(rest))
+                if rest
+                else chosen()
+            )
+
+        return among(list(found.options.items()))
+
+    def loop(
+        self, bounds: Sequence[Any], body: Callable[[Any, Join], None], assigned: Iterable[Hashable] = ()
+    ) -> None:
+        """A `for` over `range(*bounds)`, or an endless loop. `body` gets the index and the loop's head.
+
+        The body is traced again until the variables that reach the head have the forms that it assumed.
+        """
+        entry, bounds = self.state, [as_value(b) for b in bounds]
+        known = lambda value: True  # noqa: E731
+        forms = {key: merging.widen(merging.form_of(self._get(entry, key), known)) for key in assigned}
+        forms = {key: form for key, form in forms.items() if isinstance(form, merging.Number)}
+        marks = [(join, len(join.edges)) for join in self._open]
+        for _ in range(_MAX_LOOP_ATTEMPTS):
+            with self._joining(FOR if bounds else LOOP, bounds) as head:
+                block = head.op.add_block()
+                index = block.add_param(Value(INT)) if bounds else None
+                start = entry | {
+                    k: merging.rebuild(f, self._maker(block.add_param, k)) for k, f in forms.items()
+                }
+                self._trace(head, dict(start), partial(body, index, head), block)
+            arriving = self._arriving(head, entry, forms)
+            first = {key: forms.get(key) or merging.form_of(self._get(entry, key), known) for key in arriving}
+            merged = forms | {key: merging.merge(first[key], form) for key, form in arriving.items()}
+            changed = {key: form for key, form in merged.items() if form != forms.get(key, first.get(key))}
+            if not changed:
+                return self._close_loop(head, entry, forms, merged, arriving)
+            forms |= changed
+            for join, count in marks:
+                del join.edges[count:]
+        raise NeedsConstant("the types of the variables change on every trip of this loop")
+
+    def _arriving(self, head: Join, entry: State, forms: dict[Hashable, Form]) -> dict[Hashable, Form]:
+        changed = dict.fromkeys(forms if head.edges else ())
+        for edge in head.edges:
+            changed |= {
+                k: None for k, v in edge.state.items() if v is not entry.get(k, entry) and k != _RESULT
+            }
+        # An object made by the body is not there at the head, unless a variable carries it.
+        return {k: self._form(head, k) for k in changed if k in entry or not isinstance(k, Local)}
+
+    def _close_loop(
+        self, head: Join, entry: State, forms: dict[Hashable, Form], merged: Any, arriving: Any
+    ) -> None:
+        op = head.op
+        if any(isinstance(k, Local) and not isinstance(f, merging.Parts) for k, f in forms.items()):
+            raise NeedsConstant(
+                "a list or dict grows in a loop", "Fill an array that is made before the loop."
+            )
+        op.operands += [
+            v for key, form in forms.items() for v in merging.flatten(form, self._get(entry, key))
+        ]
+        self._pass_along(head, forms)
+        self.state = entry
+        if op.kind is LOOP:
+            self.builder.append(op)
+            self.terminate(UNREACHABLE, [])
+        start, stop, step = op.operands[:3]
+        runs = (
+            at_most(poly(start) + 1, stop)
+            and at_most(1, step)
+            or at_most(poly(stop) + 1, start)
+            and at_most(step, -1)
+        )
+        for key, form in merged.items():
+            if key in forms or isinstance(form, Dropped):
+                entry[key] = merging.rebuild(
+                    form, self._maker(op.add_result, key), arriving.get(key) if runs else None
+                )
+        self.builder.append(op)
+
+    @contextmanager
+    def attempt(self, failures: tuple[type[Exception], ...] = (Untraceable,)) -> Iterator[None]:
+        """If the body raises, forget what it did to the variables and the jumps that it made."""
+        state, marks, ignored = (
+            dict(self.state),
+            [(join, len(join.edges)) for join in self._open],
+            self.ignored,
+        )
+        block, count = self.builder.block, len(self.builder.block.ops)
+        try:
+            yield
+        except failures:
+            self.state, self.ignored = state, ignored
+            for op in block.ops[count:]:
+                op.parent = None
+            del block.ops[count:]
+            for join, length in marks:
+                del join.edges[length:]
+            raise
+
+    @contextmanager
+    def _joining(self, kind: OpDef, operands: Sequence[Value]) -> Iterator[Join]:
+        if len(self._open) >= MAX_NESTING:
+            raise Untraceable(
+                f"branches, loops and calls nest more than {MAX_NESTING} deep", "Flatten the code."
+            )
+        op = Op(kind, operands, location=self.builder.location)
+        op.parent = self.builder.block  # it joins the block when its types are known
+        self._open.append(Join(op, self.state, self.ignored))
+        try:
+            yield self._open[-1]
+        finally:
+            self._open.pop()
+            self.builder.location = op.location
+
+    def _trace(self, join: Join, state: State, body: Callable[[], Any], block: Block | None = None) -> None:
+        self.state = state
+        with self.builder.inside(block or join.op.add_block()):
+            try:
+                self.leave(join, body())
+            except Diverted:
+                self.ignored = join.ignored
+
+    def _get(self, state: State, key: Hashable) -> Any:
+        return state[key] if key in state else self._missing(key)
+
+    def _form(self, join: Join, key: Hashable) -> Form:
+        def visible(value: Value | Local | Closure) -> bool:
+            if not isinstance(value, Value):  # each trip of a loop makes a new one
+                return value.id < join.op.uid or not join.op.kind.has(Trait.LOOP)
+            return (
+                value.id < join.op.uid or isinstance(value, Const) or value.block is self.builder.graph.body
+            )
+
+        states = [e.state for e in join.edges if key in e.state or not isinstance(key, Local)]
+        values = [self._get(state, key) for state in states]
+        return reduce(merging.merge, (merging.form_of(value, visible) for value in values))
+
+    @staticmethod
+    def _maker(add: Callable[[Value], Value], key: Any) -> merging.NewValue:
+        def new(type: Type) -> Value:
+            return add(Value(type, key[1] if isinstance(key, tuple) and isinstance(key[1], str) else ""))
+
+        return new
+
+    def _pass_along(self, join: Join, forms: dict[Hashable, Form]) -> None:
+        for edge in join.edges:
+            with self.builder.inside(edge.block):
+                if edge.ignored != join.ignored:
+                    self.ignore(join.ignored)
+                values: list[Value] = []
+                for key, form in forms.items():
+                    unborn = isinstance(key, Local) and key not in edge.state
+                    values += (
+                        merging.flatten(form) if unborn else merging.flatten(form, self._get(edge.state, key))
+                    )
+                edge.block.append(jump(join.op, values))
+
+    def _close(self, join: Join) -> Any:
+        op, edges = join.op, join.edges
+        if len(edges) == 1 and edges[0].block.owner is op:
+            return self._continue_in(join, edges[0])
+        if not edges:
+            self.builder.append(op)
+            self.terminate(UNREACHABLE, [])
+        state, before = edges[0].state, join.before
+        keys = {k: None for e in edges for k, v in e.state.items() if v is not before.get(k, before)}
+        forms = {key: self._form(join, key) for key in keys}
+        if any(isinstance(k, Local) and not isinstance(f, merging.Parts) for k, f in forms.items()):
+            raise Untraceable("the length of a list or dict depends on a branch")
+        self._pass_along(join, {key: form for key, form in forms.items() if not isinstance(form, Kept)})
+        self.state = state | {k: merging.rebuild(f, self._maker(op.add_result, k)) for k, f in forms.items()}
+        self.builder.append(op)
+        return self.state.pop(_RESULT)
+
+    def _continue_in(self, join: Join, edge: Edge) -> Any:
+        """Only one path goes on, so its ops move out of the block and its variables stay as they are."""
+        ops, edge.block.ops = edge.block.ops, []
+        if join.op.kind is IF:
+            edge.block.append(jump(join.op, []))
+            self.builder.append(join.op)
+        for op in ops:
+            self.builder.block.append(op)
+        if edge.ignored != join.ignored:
+            self.ignore(join.ignored)
+        self.state = edge.state
+        return self.state.pop(_RESULT)
+
+
+def _first_either(values: Any) -> Either | None:
+    for value in (values.start, values.stop, values.step) if isinstance(values, slice) else values:
+        found = (
+            value if isinstance(value, Either) else isinstance(value, (tuple, slice)) and _first_either(value)
+        )
+        if found:
+            return found
+    return None
+
+
+def _replace(value: Any, old: Either, new: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_replace(item, old, new) for item in value])
+    if isinstance(value, slice):
+        return slice(*_replace((value.start, value.stop, value.step), old, new))
+    return new if value is old else value

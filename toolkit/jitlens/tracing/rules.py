@@ -1,0 +1,77 @@
+"""The registry of what the tracer knows about library functions.
+
+An *intrinsic* is called with the tracer and its values. A *composite* is a definition in plain NumPy
+code, which the tracer traces into like a helper. `numpy_api/` and `builtins.py` fill the registry.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Rule:
+    function: Callable[..., Any]
+    traced: bool
+    splits: bool = True  # whether to call it once for each type that an argument may have
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def accepts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        try:
+            self._signature.bind(*([] if self.traced else [None]), *args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+
+class NotHandled(Exception):
+    """A rule leaves these arguments to the next one, which is usually a call into NumPy."""
+
+
+# By the `id` of a library object, or by the name of a method such as "ndarray.sum".
+_rules: dict[int | str, list[Rule]] = {}
+_keep_alive: list[Any] = []
+_pure: set[int] = set()
+
+
+def _register(targets: tuple[Any, ...], traced: bool, splits: bool) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _keep_alive.append(targets)
+        for target in targets:
+            _rules.setdefault(target if isinstance(target, str) else id(target), []).append(
+                Rule(function, traced, splits)
+            )
+        return function
+
+    return register
+
+
+def intrinsic(*targets: Any, splits: bool = True) -> Callable[[F], F]:
+    return _register(targets, False, splits)
+
+
+def composite(*targets: Any) -> Callable[[F], F]:
+    return _register(targets, True, True)
+
+
+def pure(*functions: Any) -> None:
+    """Declare functions that the tracer may simply call, when all their arguments are constants."""
+    _keep_alive.append(functions)
+    _pure.update(map(id, functions))
+
+
+def is_pure(function: Any) -> bool:
+    return id(function) in _pure
+
+
+def lookup(target: Any) -> list[Rule]:
+    return _rules.get(target if isinstance(target, str) else id(target), [])

@@ -1,0 +1,251 @@
+"""The tracer's meaning of each kind of statement."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
+from jitlens.ir import template
+from jitlens.ir.graph import RAISE, Value
+from jitlens.ops import effects, indexing, numbers
+from jitlens.tracing import attributes, calls, containers, iteration, names, operators
+from jitlens.tracing.expressions import OPERATORS, condition, operate
+from jitlens.tracing.flow import Join
+from jitlens.tracing.tracer import Place, Tracer, handles
+from jitlens.tracing.values import UNBOUND, Either
+
+_ERROR_KINDS = ("divide", "over", "under", "invalid")
+
+
+@handles(ast.Pass, ast.Global, ast.Nonlocal)
+def _nothing(t: Tracer, node: ast.stmt) -> None:
+    pass
+
+
+@handles(ast.Expr)
+def _expression(t: Tracer, node: ast.Expr) -> None:
+    t.run(node.value)
+
+
+def assign(t: Tracer, target: ast.expr, value: Any) -> None:
+    match target:
+        case ast.Name(name):
+            t.store(name, value)
+        case ast.Attribute(owner, name):
+            attributes.assign(t, t.run(owner), name, value)
+        case ast.Subscript(owner, key):
+            containers.set_item(t, t.run(owner), t.run(key), value)
+        case ast.Tuple(parts) | ast.List(parts):
+            if isinstance(value, Either):
+                return t.flow.dispatch(lambda plain: assign(t, target, plain), value)
+            for part, item in zip(parts, _unpack(t, parts, value)):
+                assign(t, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _unpack(t: Tracer, targets: list[ast.expr], value: Any) -> list[Any]:
+    count = len(targets)
+    star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+
+    def mismatch(found: int) -> ValueError:
+        if found > count:
+            return ValueError(f"too many values to unpack (expected {count})")
+        return ValueError(f"not enough values to unpack (expected {count}, got {found})")
+
+    if star is None and isinstance(value, Value) and value.ndim:
+        effects.check(numbers.apply("eq", value.shape[0], count), mismatch, value.shape[0])
+        return [containers.get_item(t, value, at) for at in range(count)]
+    items = containers.items(t, value)
+    if len(items) != count if star is None else len(items) < count - 1:
+        raise WouldRaise(mismatch(len(items)))
+    if star is not None:
+        end = len(items) - (count - 1 - star)
+        items[star:end] = [t.new_local(list, tuple(items[star:end]))]
+    return items
+
+
+@handles(ast.Assign)
+def _assign(t: Tracer, node: ast.Assign) -> None:
+    value = t.run(node.value)
+    for target in node.targets:
+        assign(t, target, value)
+
+
+@handles(ast.AnnAssign)
+def _annotated(t: Tracer, node: ast.AnnAssign) -> None:
+    if t.frame.name == "<module>":
+        raise Untraceable("it records an annotation")
+    if node.value is not None:
+        assign(t, node.target, t.run(node.value))
+
+
+@handles(ast.AugAssign)
+def _augmented(t: Tracer, node: ast.AugAssign) -> None:
+    name, target = OPERATORS[type(node.op)], node.target
+
+    def updated(old: Any) -> Any:
+        other, special = t.run(node.value), name.rstrip("_")
+        if (method := attributes.special_method(t, old, f"__i{special}__")) is not None:
+            return calls.call(t, method, (other,), {})
+        if attributes.special_method(t, old, f"__{special}__") is not None:
+            return operate(t, name, old, other)
+        return operators.in_place(t, name, old, other)
+
+    if isinstance(target, ast.Name):
+        if (new := updated(old := t.load(target.id))) is not old:
+            t.store(target.id, new)
+    elif isinstance(target, ast.Attribute):
+        owner = t.run(target.value)
+        attributes.assign(t, owner, target.attr, updated(attributes.get(t, owner, target.attr)))
+    elif operators.is_array(owner := t.run(target.value)):
+        t.flow.dispatch(
+            lambda key: _update_elements(t, owner, key, updated),
+            containers.plain_indices(t, t.run(target.slice)),
+        )
+    else:
+        key = t.run(target.slice)
+        if (new := updated(old := containers.get_item(t, owner, key))) is not old or containers.kind_of(
+            owner
+        ) is not list:
+            containers.set_item(t, owner, key, new)
+
+
+def _update_elements(t: Tracer, array: Value, key: Any, updated: Callable[[Any], Any]) -> None:
+    selection = indexing.select(array, containers.array_key(t, key))
+    new = updated(indexing.read(selection))
+    if selection.element is not None or selection.indices:  # a view has been updated in place
+        t.flow.dispatch(lambda value: indexing.write(selection, value), new)
+
+
+@handles(ast.Delete)
+def _delete(t: Tracer, node: ast.Delete) -> None:
+    for target in node.targets:
+        if not isinstance(target, ast.Name) or isinstance(key := t.variable(target.id), Place):
+            raise Untraceable("`del` runs in Python")
+        t.load(target.id)
+        t.set(key, UNBOUND)
+
+
+@handles(ast.If)
+def _if(t: Tracer, node: ast.If) -> None:
+    test = condition(t, node.test)
+    try:
+        t.flow.branch(test, lambda: t.run_all(node.body), lambda: t.run_all(node.orelse))
+    except Untraceable as refusal:
+        if isinstance(test, Value) and not isinstance(refusal, NeedsConstant):
+            t.inputs.specialize_switch(test)  # `if verbose: print(...)` compiles while it is off
+        raise
+
+
+def _loop_body(t: Tracer, node: ast.For | ast.While, end: Join, head: Join) -> None:
+    loops = t.frame.loops
+    loops.append({ast.Break: lambda: t.flow.leave(end), ast.Continue: lambda: t.flow.leave(head)})
+    try:
+        t.run_all(node.body)
+    finally:
+        loops.pop()
+
+
+def _assigned(t: Tracer, node: ast.For | ast.While) -> list[Any]:
+    return [t.variable(name) for name in sorted(names.bound_names(node.body))]
+
+
+@handles(ast.For)
+def _for(t: Tracer, node: ast.For) -> None:
+    iterable = t.run(node.iter)
+
+    def whole(end: Join) -> None:
+        def trip(item: Any, head: Join) -> None:
+            assign(t, node.target, item)
+            _loop_body(t, node, end, head)
+
+        iteration.for_each(t, iterable, trip, _assigned(t, node))
+        t.run_all(node.orelse)
+
+    t.flow.scope(whole)
+
+
+@handles(ast.While)
+def _while(t: Tracer, node: ast.While) -> None:
+    def whole(end: Join) -> None:
+        def trips(finished: Join) -> None:
+            def trip(_: Any, head: Join) -> None:
+                t.flow.branch(condition(t, node.test), lambda: None, lambda: t.flow.leave(finished))
+                _loop_body(t, node, end, head)
+
+            t.flow.loop([], trip, _assigned(t, node))
+
+        if not node.orelse:
+            return trips(end)
+        t.flow.scope(trips)
+        t.run_all(node.orelse)
+
+    t.flow.scope(whole)
+
+
+@handles(ast.Break, ast.Continue)
+def _jump(t: Tracer, node: ast.Break | ast.Continue) -> None:
+    t.frame.loops[-1][type(node)]()
+
+
+@handles(ast.Return)
+def _return(t: Tracer, node: ast.Return) -> None:
+    t.frame.returns(t.run(node.value) if node.value else None)
+
+
+@handles(ast.FunctionDef)
+def _definition(t: Tracer, node: ast.FunctionDef) -> None:
+    if node.decorator_list or isinstance(t.variable(node.name), Place):
+        raise Untraceable("a function definition runs in Python", "Calls to it are still traced.")
+    t.store(node.name, calls.closure(t, node))
+
+
+def _throw(t: Tracer, kind: Any, args: tuple[Any, ...]) -> NoReturn:
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        raise Untraceable("it raises something other than a new exception")
+    shape, operands = t.flatten(args, set())
+    t.flow.terminate(
+        RAISE, operands, error=lambda *values: kind(*template.fill(shape, values)), name=kind.__name__
+    )
+
+
+@handles(ast.Raise)
+def _raise(t: Tracer, node: ast.Raise) -> None:
+    if node.exc is None or node.cause is not None:
+        raise Untraceable("it raises an exception again, or from another")
+    if isinstance(node.exc, ast.Call) and not node.exc.keywords:
+        _throw(t, t.run(node.exc.func), tuple(map(t.run, node.exc.args)))
+    _throw(t, t.run(node.exc), ())
+
+
+@handles(ast.Assert)
+def _assert(t: Tracer, node: ast.Assert) -> None:
+    if __debug__:
+        fail = lambda: _throw(t, AssertionError, (t.run(node.msg),) if node.msg else ())  # noqa: E731
+        t.flow.branch(condition(t, node.test), lambda: None, fail)
+
+
+@handles(ast.With)
+def _with(t: Tracer, node: ast.With) -> None:
+    manager = node.items[0].context_expr
+    if (
+        len(node.items) > 1
+        or node.items[0].optional_vars
+        or not isinstance(manager, ast.Call)
+        or t.run(manager.func) is not np.errstate
+    ):
+        raise Untraceable("a `with` statement runs in Python")
+    modes = {keyword.arg: t.run(keyword.value) for keyword in manager.keywords}
+    if (
+        manager.args
+        or not modes.keys() <= {"all", *_ERROR_KINDS}
+        or any(mode != "ignore" for mode in modes.values())
+    ):
+        raise Untraceable("`np.errstate` compiles only with the mode 'ignore'")
+    outer = t.flow.ignored
+    t.flow.ignore(outer | {kind for kind in _ERROR_KINDS if kind in modes or "all" in modes})
+    t.run_all(node.body)
+    t.flow.ignore(outer)

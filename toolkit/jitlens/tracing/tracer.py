@@ -1,0 +1,307 @@
+"""The tracer's state: the open graph, the running frames, and the variables in and outside of them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from jitlens.errors import Location, NeedsConstant, Untraceable, WouldRaise
+from jitlens.ir import template
+from jitlens.ir.builder import Builder, bind
+from jitlens.ir.graph import Const, Graph, Value
+from jitlens.ir.sizes import poly
+from jitlens.ops import effects, numbers
+from jitlens.tracing import guards
+from jitlens.tracing.flow import Flow
+from jitlens.tracing.inputs import History, Inputs, Plan, Retrace
+from jitlens.tracing.values import (
+    UNBOUND,
+    Deferred,
+    Either,
+    External,
+    Frame,
+    Local,
+    Lost,
+    Made,
+    Range,
+    Symbolic,
+    describe,
+)
+
+Handler = Callable[["Tracer", Any], Any]
+HANDLERS: dict[type[ast.AST], Handler] = {}
+_SETTERS = {
+    guards.Contents: "PyCell_Set",
+    guards.Item: "PyDict_SetItem",
+    guards.Attribute: "PyObject_SetAttr",
+}
+_CARRY_ALL_AFTER = 4  # retraces that each found one more variable to carry
+
+
+def handles(*kinds: type[ast.AST]) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+@dataclass(frozen=True)
+class Place:
+    """A variable that outlives the region: a global, a closure cell, an attribute or a dict entry."""
+
+    owner: External
+    name: Any
+    source: guards.Source
+
+
+class Tracer:
+    def __init__(self, graph: Graph, args: guards.Arguments, history: History, plan: Plan, home: Any) -> None:
+        self.builder = Builder(graph)
+        self.inputs = Inputs(graph, args, history, plan, home)
+        self.flow = Flow(self.builder, self._unassigned)
+        self.frames: list[Frame] = []
+        self.postponed: set[str] = (
+            set()
+        )  # locals of the region's function that are only published when it ends
+        self.assigned: dict[Place, None] = {}
+        self._read_unassigned: set[Hashable] = set()
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def run(self, node: ast.expr | ast.stmt) -> Any:
+        """Evaluate an expression, or execute a statement."""
+        frame, outer = self.frame, self.builder.location
+        if not frame.trusted:
+            span = node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
+            self.builder.location = Location(frame.file, node.lineno, frame.name, *span, frame.caller)
+        try:
+            if type(node) not in HANDLERS:
+                raise Untraceable(
+                    f"{_SYNTAX.get(type(node), f'`{type(node).__name__}` syntax')} runs in Python"
+                )
+            return HANDLERS[type(node)](self, node)
+        except Untraceable as refusal:
+            refusal.location = refusal.location or self.builder.location
+            raise
+        finally:
+            self.builder.location = outer
+
+    def run_all(self, statements: Iterable[ast.stmt]) -> None:
+        for statement in statements:
+            self.run(statement)
+
+    def variable(self, name: str) -> Hashable:
+        """The key under which the state holds what `name` means here."""
+        frame: Frame | None = self.frame
+        while frame is not None and name not in frame.scope.globals:
+            if name in frame.cells:
+                cell = frame.cells[name]()
+                return Place(self.inputs.external(cell), None, guards.Contents(name, cell, None))
+            if name in frame.scope.locals:
+                return frame, name
+            frame = frame.parent
+        return self.entry(self.inputs.external(guards.fixed("globals", self.frame.namespace)), name, name)
+
+    @staticmethod
+    def entry(mapping: External, key: Any, label: str) -> Place:
+        return Place(mapping, key, guards.Item(label, mapping.source, key))
+
+    def get(self, key: Hashable) -> Any:
+        """The value of a variable, which may be `UNBOUND`."""
+        if key not in self.flow.state:
+            self._read_unassigned.add(key)
+            return self._unassigned(key)
+        value = self.flow.state[key]
+        if isinstance(value, Lost):
+            if value.reason is None and self._identity(key) not in self.inputs.plan.carried:
+                self.inputs.plan.carried.add(self._identity(key))
+                raise Retrace
+            name = (
+                key.source.label
+                if isinstance(key, Place)
+                else key[1]
+                if isinstance(key, tuple)
+                else "a value"
+            )
+            raise NeedsConstant(f"`{name}` {value.reason or 'is not always assigned'}", "Give it one type.")
+        return value
+
+    def set(self, key: Hashable, value: Any) -> None:
+        self.flow.state[key] = value
+        if isinstance(key, Place):
+            self.assigned[key] = None
+            if not self.is_postponed(key):
+                self.publish(key, value)
+
+    def is_postponed(self, place: Place) -> bool:
+        name = place.source.label
+        return name in self.postponed and place.owner.source == self.frames[0].cells[name]()
+
+    def publish(self, place: Place, value: Any, seen: Any = None) -> None:
+        """Assign to a variable outside. `seen` is as for `flatten`, and only given as the region ends."""
+        shape, operands = self.flatten(value, seen)
+        setter = _SETTERS[type(place.source)]
+        name = place.source.label if place.name is None else place.name
+        bind(
+            effects.PUBLISH,
+            [self.inputs.handle(place.owner), *operands],
+            template=shape,
+            name=name,
+            setter=setter,
+        )
+
+    @staticmethod
+    def _identity(key: Hashable) -> Hashable:
+        """A key that stays the same when the trace starts again."""
+        return key.source if isinstance(key, Place) else key[1] if isinstance(key, tuple) else None
+
+    def _unassigned(self, key: Hashable) -> Any:
+        carried = self.inputs.plan.carried
+        if key in self._read_unassigned or self._identity(key) in carried or len(carried) > _CARRY_ALL_AFTER:
+            return self.inputs.read(key.source) if isinstance(key, Place) else UNBOUND
+        return Lost()
+
+    def load(self, name: str) -> Any:
+        if self.frame.trusted and not self._is_local(name):
+            namespace = self.frame.namespace
+            return namespace[name] if name in namespace else namespace["__builtins__"][name]
+        key = self.variable(name)
+        value = self.get(key)
+        if value is UNBOUND and isinstance(key, Place) and key.name is not None:
+            builtins = self.frame.namespace["__builtins__"]
+            builtins = builtins if isinstance(builtins, dict) else vars(builtins)
+            value = self.inputs.read(guards.Item(name, guards.fixed("builtins", builtins), name))
+        is_local = name in self.frame.scope.locals
+        if is_local:
+            error = lambda: UnboundLocalError(
+                f"cannot access local variable '{name}' where it is not associated with a value"
+            )  # noqa: E731
+        else:
+            error = lambda: NameError(f"name '{name}' is not defined")  # noqa: E731
+        return self.require_bound(value, error)
+
+    def _is_local(self, name: str) -> bool:
+        frame: Frame | None = self.frame
+        while frame is not None and name not in frame.scope.locals:
+            frame = frame.parent
+        return frame is not None
+
+    @staticmethod
+    def require_bound(value: Any, error: Callable[[], Exception]) -> Any:
+        if value is UNBOUND:
+            raise WouldRaise(error())
+        if isinstance(value, Either):
+            bound = {tag: option for tag, option in value.options.items() if option is not UNBOUND}
+            for tag in value.options.keys() - bound.keys():
+                effects.check(numbers.apply("ne", value.tag, tag), error)
+                return Either(value.tag, bound) if len(bound) > 1 else bound.popitem()[1]
+        return value
+
+    def store(self, name: str, value: Any) -> None:
+        if isinstance(value, Value) and not value.name and not self.frame.trusted:
+            value.name = name
+        self.set(self.variable(name), value)
+
+    def new_local(self, kind: type, contents: Any) -> Local:
+        local = Local(kind)
+        self.flow.state[local] = contents
+        return local
+
+    def known(self, value: Any) -> Any:
+        """`value` as a plain number if it follows from constants alone. Otherwise it stays as it is."""
+        if isinstance(value, Const):
+            return value.value
+        if not isinstance(value, Value) or value.is_array or value.op is None:
+            return value
+        if value.is_python and value.dtype.kind == "i" and poly(value).constant is not None:
+            return poly(value).constant
+        return effects.evaluate_constant(value)
+
+    def size(self, value: Any, *, direct: bool = True) -> Any:
+        """A number that reaches a shape or a slice bound: a constant for as long as it has not varied."""
+        if isinstance(value := self.known(value), Value):
+            self.inputs.specialize(value, direct=direct)
+        return value
+
+    def constant(self, value: Any, role: str) -> Any:
+        """A value that has to be known when compiling, such as an axis."""
+        if isinstance(value, Local) and value.kind is list:
+            value = self.get(value)
+        if isinstance(value, External) and type(value.example) is list:
+            value = tuple(self.inputs.elements(value))
+        if isinstance(value, tuple):
+            return tuple(self.constant(item, role) for item in value)
+        if isinstance(value := self.known(value), Value):
+            self.inputs.specialize(value, required=True)
+        if isinstance(value, (Value, Symbolic)):
+            raise NeedsConstant(f"{role} is not known until the code runs", "Use a constant, or an argument.")
+        return value
+
+    def flatten(self, value: Any, seen: Any = None) -> tuple[template.Template, list[Value]]:
+        """How to make the real object. Lists and dicts can only be made once, so they need a set of those `seen`."""
+        operands: dict[Value, int] = {}
+
+        def leaf(operand: Value) -> int:
+            return operands.setdefault(operand, len(operands))
+
+        def group(items: Iterable[Any], make: Any = None) -> template.Group:
+            return template.Group(tuple(map(visit, items)), make)
+
+        def visit(thing: Any) -> template.Template:
+            if isinstance(thing, Value):
+                return template.Leaf(leaf(thing))
+            if isinstance(thing, Made):
+                return visit(thing.value)
+            if isinstance(thing, External):
+                return template.Leaf(leaf(self.inputs.handle(thing)))
+            if isinstance(thing, tuple):
+                return group(thing, None if type(thing) is tuple else type(thing)._make)  # type: ignore[attr-defined]
+            if isinstance(thing, (slice, Range)):
+                kind = slice if isinstance(thing, slice) else range
+                return group((thing.start, thing.stop, thing.step), lambda parts: kind(*parts))
+            if isinstance(thing, Deferred):
+                return group(thing.parts, thing.make)
+            if isinstance(thing, Either):
+                options = [thing.options.get(tag) for tag in range(max(thing.options) + 1)]
+                return template.Choice(leaf(thing.tag), tuple(map(visit, options)))
+            if isinstance(thing, Local) and seen is not None and thing not in seen:
+                seen.add(thing)
+                contents = self.get(thing)
+                if thing.kind is list:
+                    return group(contents, list)
+                return group(contents.values(), _builder(thing.kind, tuple(contents)))
+            if isinstance(thing, Lost) and thing.reason:
+                raise Untraceable(f"a value {thing.reason}")
+            if isinstance(thing, Symbolic):
+                raise Untraceable(f"{describe(thing)} is made here and lives on, so Python has to make it")
+            return template.Literal(thing)
+
+        return visit(value), list(operands)
+
+
+def _builder(kind: type, keys: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    def make(values: tuple[Any, ...]) -> Any:
+        if kind is dict:
+            return dict(zip(keys, values))
+        instance: Any = object.__new__(kind)
+        for name, value in zip(keys, values):
+            object.__setattr__(instance, name, value)
+        return instance
+
+    return make
+
+
+_SYNTAX: dict[type, str] = {
+    ast.Import: "an import",
+    ast.ImportFrom: "an import",
+    ast.ClassDef: "a class definition",
+    ast.Try: "a `try` statement",
+    ast.Match: "a `match` statement",
+    ast.Set: "a set",
+    ast.SetComp: "a set",
+}

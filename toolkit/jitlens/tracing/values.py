@@ -1,0 +1,145 @@
+"""What the tracer computes with.
+
+Besides the classes here it uses graph `Value`s, and plain objects for what is known: numbers, strings,
+library functions, and tuples and slices of any of these things.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from jitlens.errors import Location
+from jitlens.ir.graph import Dim, Value, fresh_id
+from jitlens.tracing import guards
+from jitlens.tracing.names import Scope
+
+
+class Symbolic:
+    """Stands for an object that does not exist, or may be another one, when the compiled code runs."""
+
+
+@dataclass(eq=False)
+class External(Symbolic):
+    """An object of the user's, whose parts are read under guards."""
+
+    example: Any
+    source: guards.Source
+
+
+@dataclass(eq=False)
+class Local(Symbolic):
+    """A list, dict or instance made by the traced code. Its contents are a variable of the tracer."""
+
+    kind: type
+    id: int = field(default_factory=fresh_id)
+
+
+@dataclass(eq=False)
+class Made(Symbolic):
+    """A real Python object that the compiled code makes: a generator, or a list that grows in a loop."""
+
+    kind: type
+    value: Value
+    detail: Any = None
+
+
+@dataclass(eq=False)
+class Either(Symbolic):
+    """A value whose type depends on the path taken: the option that the integer `tag` names."""
+
+    tag: Value
+    options: dict[int, Any]
+
+
+@dataclass(eq=False)
+class Lost(Symbolic):
+    """A variable that was not carried past a join, because nothing seemed to read it or no graph can."""
+
+    reason: str | None = None
+
+
+@dataclass(eq=False)
+class Method(Symbolic):
+    receiver: Any
+    function: Any  # something to call with the receiver first, or the name of a built-in method
+
+
+@dataclass(eq=False)
+class Range(Symbolic):
+    start: Dim
+    stop: Dim
+    step: Dim
+
+
+@dataclass(eq=False)
+class Stream(Symbolic):
+    """An iterator, which can be used once: `length` items, or a generator expression."""
+
+    length: Dim | None
+    item: Callable[[Dim], Any] | None
+    drive: Callable[[Callable[[Any], None]], None] | None = None
+    static: bool = False  # whether `item` needs a constant position
+    home: Any = None  # the block that made it
+    used: bool = False
+
+
+@dataclass(eq=False)
+class Deferred(Symbolic):
+    """An object that only Python can make, and only if it leaves the region: `make(parts)`."""
+
+    make: Callable[[tuple[Any, ...]], Any]
+    parts: tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Frame:
+    """Where the names of a running function live."""
+
+    scope: Scope
+    namespace: dict[str, Any]
+    file: str
+    name: str
+    caller: Location | None = None
+    parent: Frame | None = None  # for a function or comprehension that the traced code defined
+    cells: dict[str, Callable[[], guards.Source]] = field(default_factory=dict)
+    trusted: bool = False  # one of our own definitions of a NumPy function, which needs no guards
+    captured: bool = False  # whether a function defined here may outlive the call
+    returns: Any = None  # what to call with the value of a `return`
+    loops: list[Any] = field(default_factory=list)  # for each open loop, what `break` and `continue` call
+
+
+@dataclass(eq=False)
+class Closure(Symbolic):
+    node: ast.FunctionDef | ast.Lambda
+    frame: Frame
+    defaults: dict[str, Any]
+    id: int = field(default_factory=fresh_id)
+
+
+UNBOUND = guards.MISSING
+
+
+def is_static(thing: Any) -> bool:
+    if isinstance(thing, tuple):
+        return all(map(is_static, thing))
+    if isinstance(thing, slice):
+        return is_static((thing.start, thing.stop, thing.step))
+    return not isinstance(thing, (Value, Symbolic))
+
+
+def retuple(model: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
+    """A tuple of the same class as `model`, which may be a named one."""
+    return tuple.__new__(type(model), items)
+
+
+def describe(thing: Any) -> str:
+    if isinstance(thing, External):
+        return f"`{thing.source.label}` ({guards.describe(thing.example)})"
+    if isinstance(thing, Value):
+        return "an array" if thing.is_array else "a number"
+    if isinstance(thing, (Local, Made)):
+        return f"a {thing.kind.__name__}"
+    return getattr(thing, "__name__", None) or f"a {type(thing).__name__.lower()}"
