@@ -93,7 +93,12 @@ def launch(host: State, op: Op) -> None:
 def _span(env: Any, nest: Nest, rows: Span) -> Span:
     scale = product(nest.scale)
     most = None if rows.most is None or scale.constant is None else rows.most * scale.constant
-    return Span(env.f.mul(rows.start, env.size(scale)), env.f.mul(rows.stop, env.size(scale)), most)
+    return Span(
+        env.f.mul(rows.start, env.size(scale)),
+        env.f.mul(rows.stop, env.size(scale)),
+        most,
+        rows.exact and most is not None,
+    )
 
 
 class _Blocked:
@@ -144,7 +149,9 @@ class _Blocked:
             with f.when(f.compare("sgt", cost, _RELEASES_GIL)):
                 host.release_gil()
             threads = f.select(
-                f.compare("sgt", cost, schedule.THREADS_PAY), f.min(self.threads, self.chunks), 1
+                f.compare("sgt", cost, self.kernel.op.attrs.get("threads_from", 0)),
+                f.min(self.threads, self.chunks),
+                1,
             )
             f.call("void", "jl_run", code, args, self.rows, self.block, self.chunks, threads)
 
@@ -160,7 +167,7 @@ class _Blocked:
             f.either(f.compare("sle", self.rows, self.block), one_block, several_blocks)
         host.uses_threads |= self.threads > 1
         for finish in finishes:
-            NestPrinter(self.env, finish, None, self.simd).print()
+            NestPrinter(self.env, finish, None, self.simd and len(finish.loops) > 1).print()
         for block in self.held:
             host.count_use(block, -1)
 
@@ -209,11 +216,12 @@ class _Blocked:
         for nest in self.partials:
             size = env.size(product(nest.target.base.shape) * nest.target.dtype.itemsize)
             env.buffers[nest.target.base] = f.offset(env.data(nest), f.mul(chunk, size))
+        even = isinstance(self.rows, int) and isinstance(self.block, int) and self.rows % self.block == 0
         whole = self.chunks == 1 and isinstance(self.rows, int)
         rows = (
             Span(0, self.rows, estimate(kernel.rows))
             if whole
-            else Span(low, high, self.block if isinstance(self.block, int) else None)
+            else Span(low, high, self.block if isinstance(self.block, int) else None, even)
         )
         for nest in kernel.nests:
             NestPrinter(env, nest, _span(env, nest, rows), self.simd).print(accumulate=nest in self.partials)

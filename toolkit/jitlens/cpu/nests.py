@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from jitlens.cpu import abi, instructions, machine
-from jitlens.cpu.llvm import Function, Int, Reg, Variable, pointer, reg
-from jitlens.ir.graph import Op, Value
-from jitlens.ir.sizes import Poly, at_most, poly
+from jitlens.cpu import instructions, machine
+from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, in_order, spill
+from jitlens.cpu.llvm import Int, Reg, Variable
+from jitlens.ir.sizes import at_most
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number
-from jitlens.loops.lowering import Address, Loop, Nest
-from jitlens.ops import elementwise
+from jitlens.loops.lowering import Address, Nest
 
 _UNROLLED = 4  # trips of a scalar loop that are written out
 _JAMMED = 4  # rows that one pass adds to an accumulator in memory
@@ -27,101 +26,28 @@ _SEGMENT, _BATCH = (
 _NUMPY_LANES, _NUMPY_RUN = 8, 128  # how NumPy sums a short run; doing the same gives the same bits
 
 
-class Environment(Protocol):
-    """Where a nest gets the values that it does not compute."""
-
-    f: Function
-
-    def size(self, size: Poly) -> Int: ...
-    def part(self, value: Value, at: int) -> Reg: ...
-    def data(self, base: Any) -> Reg: ...
-
-
-@dataclass
-class Point:
-    """A place in the nest, with what has been computed on the way there."""
-
-    positions: dict[Address, Int]  # bytes from the base, as far as the outer loops decide
-    values: dict[Expr, Reg] = field(default_factory=dict)
-
-
 @dataclass
 class Span:
     start: Int
     stop: Int
     most: int | None = None  # a bound on the number of trips
+    exact: bool = False  # whether that is the number itself
 
     @property
     def trips(self) -> int | None:
-        return self.stop - self.start if isinstance(self.start, int) and isinstance(self.stop, int) else None
+        if isinstance(self.start, int) and isinstance(self.stop, int):
+            return self.stop - self.start
+        return self.most if self.exact else None
 
 
-def call_numpy_loop(
-    f: Function, op: Op, args: Sequence[Reg], sizes: Sequence[Int], steps: Sequence[Int]
-) -> None:
-    ufunc = op.attrs.get("callable", np.matmul)
-    loop, data = abi.inner_loop(ufunc, elementwise.signature(op.attrs.get("loop", (op.result.dtype,) * 3)))
-    f.module.constant(ufunc)
-    f.call(
-        "void", "jl_numpy_loop", pointer(loop), f.words(args), f.words(sizes), f.words(steps), pointer(data)
-    )
-
-
-def spill(f: Function, values: Sequence[Reg], dtype: np.dtype) -> Reg:
-    slot = f.stack(dtype.itemsize)
-    for at, (value, part) in enumerate(zip(values, expr.part_dtypes(dtype))):
-        instructions.write(f, value, part, slot, at=at * part.itemsize)
-    return slot
-
-
-def in_order(roots: Iterable[Expr]) -> list[Expr]:
-    """The instructions behind `roots`, each after its operands."""
-    order: dict[Expr, None] = {}
-    pending = [(root, False) for root in roots]
-    while pending:
-        e, ready = pending.pop()
-        if ready:
-            order[e] = None
-        elif e not in order:
-            pending += [(e, True), *((arg, False) for arg in reversed(e.args))]
-    return list(order)
-
-
-def evaluate(env: Environment, roots: Sequence[Expr], values: dict[Expr, Reg], width: int = 1) -> list[Reg]:
-    """Print instructions that depend on no loop. `values` holds the ones that are done."""
-    for e in in_order(roots):
-        if e in values:
-            continue
-        if e.op == "const":
-            values[e] = instructions.constant(e.detail, width)
-        elif e.op == "scalar":
-            values[e] = env.part(*e.detail)
-        else:
-            values[e] = instructions.emit(env.f, e, [values[arg] for arg in e.args], width)
-    return [values[root] for root in roots]
-
-
-class NestPrinter:
+class NestPrinter(Elements):
     def __init__(self, env: Environment, nest: Nest, rows: Span | None, simd: bool) -> None:
         """`rows` is the part of the split loop to run, if not all of it."""
-        self.env, self.f, self.nest, self.loops = env, env.f, nest, nest.loops or [Loop(poly(1))]
+        super().__init__(env, nest)
         self.spans = {
             x: rows if rows and x is nest.split else Span(0, env.size(x.extent), x.extent.constant)
             for x in self.loops
         }
-        self.inner, self.dtype = self.loops[-1], nest.target.dtype
-        numbers = [
-            x
-            for x in (nest.value, nest.factor, nest.scatter, *nest.inputs)
-            if x is not None and not isinstance(x, Address)
-        ]
-        self.order = in_order(part for number in numbers for part in expr.parts(number))
-        self.depth: dict[Expr, int] = {}
-        for e in self.order:
-            address = e.detail[0] if e.op == "load" else e.detail if e.op == "position" else None
-            own = [at for at, loop in enumerate(self.loops) if address and address.step(loop) != 0]
-            self.depth[e] = max([-1, *own, *(self.depth[arg] for arg in e.args)])
-        self.varying = [e for e in self.order if self.depth[e] == len(self.loops) - 1]
         self.sequential = schedule.is_sequential(nest.op) and (self.inner.reduced or nest.scatter is not None)
         self.simd = simd and not self.sequential and self._gains_from_vectors()
         self.in_registers = next(
@@ -149,9 +75,7 @@ class NestPrinter:
             )
             NestPrinter(self.env, start, self.spans.get(nest.split) if nest.split else None, True).print()
         self.accumulate = accumulate or across
-        point = Point({address: self.env.size(address.offset) for address in nest.addresses})
-        self._compute(point, [e for e in self.order if self.depth[e] < 0])
-        self._nest(0, point)
+        self._nest(0, self._start())
 
     def _gains_from_vectors(self) -> bool:
         """Arithmetic on vectors has to repay gathering their lanes one by one."""
@@ -170,24 +94,9 @@ class NestPrinter:
             or len(self.varying) >= 3 * scattered + 2
         )
 
-    def _may_be_unit(self, address: Address) -> bool:
-        """A step that is one element, except where a dynamic length of one is broadcast."""
-        terms = address.step(self.inner).terms
-        switches = all(symbol.limits == (0, 1) for monomial in terms for symbol in monomial)
-        return switches and list(terms.values()) == [address.dtype.itemsize]
-
     def _is_near(self, address: Address) -> bool:
         size = address.dtype.itemsize
         return self._may_be_unit(address) or address.step(self.inner).constant in (-size, 2 * size)
-
-    def _advance(self, point: Point, depth: int, index: Int) -> Point:
-        loop, f = self.loops[depth], self.f
-        positions = {
-            a: f.add(at, f.mul(index, self.env.size(a.step(loop)))) for a, at in point.positions.items()
-        }
-        moved = Point(positions, dict(point.values))
-        self._compute(moved, [e for e in self.order if self.depth[e] == depth])
-        return moved
 
     def _each(self, span: Span, step: int, body: Callable[[Int], None]) -> None:
         if span.trips is not None and span.trips <= step * (
@@ -202,6 +111,11 @@ class NestPrinter:
     def _cut(self, span: Span, step: int, allowed: Reg | None = None) -> tuple[Span, Span]:
         """The part of `span` that whole steps cover, and the rest."""
         f = self.f
+        if (trips := span.trips) is not None and allowed is None:
+            middle = f.add(span.start, trips - trips % step)
+            return Span(span.start, middle, trips - trips % step, True), Span(
+                middle, span.stop, trips % step, True
+            )
         whole = f.mul(f.div(f.sub(span.stop, span.start), step), step)
         middle = f.add(span.start, whole if allowed is None else f.select(allowed, whole, 0))
         return Span(span.start, middle), Span(middle, span.stop, span.most)
@@ -258,7 +172,7 @@ class NestPrinter:
         old = lowering.load(nest.target, nest.scatter)
         step = self._step(old) if nest.ufunc else nest.value
 
-        def body(index: Int, width: int) -> None:
+        def body(points: list[Point], width: int, index: Int) -> None:
             values: Sequence[Reg] = ()
             for point in points:
                 at = self._lane_point(point, index, width)
@@ -268,115 +182,44 @@ class NestPrinter:
                 values = [self._wide(at, part, width) for part in expr.parts(step)]
             self._store(at, values, width)
 
-        span = self.spans[self.inner]
-        unrolled = (
-            [2 * lanes]
-            if len(self.varying) * len(points) <= 8 and (span.most or 8 * lanes) >= 8 * lanes
-            else []
-        )
-        narrow = [lanes // 2] if span.trips is not None and lanes > 2 else []
-        for part, width in self._stages(
-            span, [*unrolled, lanes, *narrow] if span.trips else [*(unrolled if span.most else ()), lanes]
-        ):
-            self._each(part, width, lambda index, width=width: body(index, width))  # type: ignore[misc]
-
-    def _lane_point(self, point: Point, index: Int, width: int) -> Point:
-        """The point at `index` of the innermost loop, with the varying instructions done for `width` lanes."""
-        f, size = self.f, self.env.size
-        positions = {}
-        for address, at in point.positions.items():
-            step = address.step(self.inner)
-            unit = width > 1 and address.base is not None and self._may_be_unit(address)
-            positions[address] = f.add(at, f.mul(index, address.dtype.itemsize if unit else size(step)))
-        moved = Point(positions, dict(point.values))
-        self._compute(moved, self.varying, width)
-        return moved
-
-    def _compute(self, point: Point, todo: Sequence[Expr], width: int = 1) -> None:
-        values = point.values
-        for e in todo:
-            if e in values or e.op == "const":
-                continue
-            if e.op == "load":
-                values[e] = self._load(point, e, width)
-            elif e.op == "position":
-                values[e] = self._positions(point, e.detail, width)
-            elif e.op == "scalar":
-                values[e] = self.env.part(*e.detail)
-            else:
-                values[e] = instructions.emit(
-                    self.f, e, [self._wide(point, arg, width) for arg in e.args], width
-                )
-
-    def _wide(self, point: Point, e: Expr, width: int) -> Reg:
-        if e.op == "const":
-            return instructions.constant(e.detail, width)
-        value = point.values[e]
-        return value if "<" in value.type else instructions.splat(self.f, value, width)
-
-    def _positions(self, point: Point, address: Address, width: int) -> Reg:
-        f, first = self.f, reg(point.positions[address])
-        if width == 1:
-            return first
-        ramp = Reg(f"<{width} x i64>", f"<{', '.join(f'i64 {lane}' for lane in range(width))}>")
-        steps = f.binary(
-            "mul", ramp, instructions.splat(f, reg(self.env.size(address.step(self.inner))), width)
-        )
-        return f.binary("add", instructions.splat(f, first, width), steps)
-
-    def _pointer(self, point: Point, address: Address) -> Reg:
-        return self.f.offset(self.env.data(address.base), point.positions[address])
-
-    def _load(self, point: Point, e: Expr, width: int) -> Reg:
-        (address, part), f, size = e.detail, self.f, e.dtype.itemsize
-        start = self._pointer(point, address)
-        extra = self._wide(point, e.args[0], 1) if e.args else None
-        if extra is not None and "<" not in extra.type:
-            start, extra = f.offset(start, extra), None
-        if width == 1:
-            return instructions.read(f, e.dtype, start, at=part * size)
-        step = (
-            address.dtype.itemsize if self._may_be_unit(address) else self.env.size(address.step(self.inner))
-        )
-        if extra is None and step == size:
-            return instructions.read(f, e.dtype, start, width)
-        if extra is None and step == -size:
-            return instructions.shuffle(
-                f, instructions.read(f, e.dtype, start, width, (1 - width) * size), None, range(width)[::-1]
+        with self._segments(points, self.spans[self.inner]) as (points, span):
+            # Two vectors a trip pay for a short body. Only a known length is worth a second loop for the rest.
+            doubles = (
+                len(self.varying) * len(points) <= 8
+                and (span.most or 0) >= 8 * lanes
+                and not self.inner_wraps
             )
-        if (
-            extra is None and step == 2 * size
-        ):  # the second load overlaps the first unless the gap after it is ours to read
-            shift = width - (address.dtype.kind != "c")
-            halves = (instructions.read(f, e.dtype, start, width, at * size) for at in (0, shift))
-            lanes = [k if k < width else k + width - shift for k in range(part, 2 * width, 2)]
-            return instructions.shuffle(f, next(halves), next(halves), lanes)
-        offsets = [
-            f.add(f.mul(k, step), instructions.extract(f, extra, k) if extra else 0) for k in range(width)
-        ]
-        return instructions.assemble(
-            f, [instructions.read(f, e.dtype, start, at=f.add(at, part * size)) for at in offsets], width
-        )
+            widths = [2 * lanes] * doubles + [lanes] * (not doubles or span.trips is not None)
+            for part, width in self._stages(
+                span, widths + [lanes // 2] * (span.trips is not None and lanes > 2)
+            ):
+                self._each(part, width, partial(body, points, width))
 
-    def _store(self, point: Point, values: Sequence[Reg], width: int) -> None:
-        f, target, dtype = self.f, self.nest.target, expr.part_dtypes(self.dtype)[0]
-        start = self._pointer(point, target)
-        if self.nest.scatter is not None:
-            start = f.offset(start, self._wide(point, self.nest.scatter, 1))
-        if width > 1 and self._may_be_unit(target):
-            both = [k // 2 + k % 2 * width for k in range(2 * width)]
-            whole = values[0] if len(values) == 1 else instructions.shuffle(f, values[0], values[1], both)
-            return instructions.write(f, whole, dtype, start, width * len(values))
-        step = self.env.size(target.step(self.inner))
-        for lane in range(width):
-            for at, value in enumerate(values):
-                instructions.write(
-                    f,
-                    instructions.extract(f, value, lane),
-                    dtype,
-                    start,
-                    at=f.add(f.mul(lane, step), at * dtype.itemsize),
-                )
+    @contextmanager
+    def _segments(self, points: list[Point], span: Span) -> Iterator[tuple[list[Point], Span]]:
+        """Where an array is rolled along the innermost loop, loop over the stretches in which nothing wraps around."""
+        if not self.inner_wraps:
+            yield points, span
+            return
+        f = self.f
+        cursor = f.variable("i64", span.start)
+        with f.forever() as done:
+            f.leave_if(f.compare("sge", start := cursor.get(), span.stop), done)
+            stop, moved = span.stop, [Point(dict(point.positions), dict(point.values)) for point in points]
+            for point in moved:
+                for position, step in self._wrap(point, len(self.loops) - 1, start):
+                    negative = f.compare("slt", position, 0)
+                    if step.constant in (1, -1):
+                        remaining = f.sub(0, position) if step == 1 else f.add(position, 1)
+                        stop = f.select(
+                            negative if step == 1 else f.negate(negative),
+                            f.min(stop, f.add(start, remaining)),
+                            stop,
+                        )
+                    elif step != 0:
+                        stop = f.min(stop, f.add(start, 1))
+            yield moved, Span(start, stop, span.most)
+            cursor.set(stop)
 
     def _step(self, total: Number) -> Number:
         nest = self.nest
@@ -459,9 +302,17 @@ class NestPrinter:
         )
         while chains > 1 and most is not None and most < 2 * chains * lanes:
             chains //= 2
-        return [min(chains * lanes, 64), lanes] if chains > 1 else [lanes]
+        wide = min(chains * lanes, 64)
+        is_long = (
+            most is not None and most >= 16 * wide
+        )  # then scalars can do the rest, which is less code to compile
+        return [wide] if chains == 1 or is_long else [wide, lanes]
 
     def _reduce_run(self, point: Point, span: Span, total: list[Variable]) -> None:
+        with self._segments([point], span) as ([point], span):
+            self._reduce_segment(point, span, total)
+
+    def _reduce_segment(self, point: Point, span: Span, total: list[Variable]) -> None:
         given = self._given()
         step = expr.parts(self._step(given))
         for part, width in self._stages(span, self._widths()):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jitlens.cpu import abi, instructions, kernels, nests, scans
+from jitlens.cpu import abi, elements, instructions, kernels, scans
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
 from jitlens.cpu.state import Exit, Slot, State
 from jitlens.ir import access, layout
@@ -135,12 +135,12 @@ class RegionPrinter:
         if forms.is_library(op):
             return self._library(op, forms.loop_operands(op, operands))
         if not op.kind.name.startswith("py."):
-            state.scalars[op.result] = nests.evaluate(state, expr.parts(forms.expand(op, operands)), done)
+            state.scalars[op.result] = elements.evaluate(state, expr.parts(forms.expand(op, operands)), done)
             return None
         form = python_forms.expand(op, operands)
         if op.may_fail and not form.before.is_false:
-            self._resume_if(nests.evaluate(state, [form.before], done)[0], op)
-        state.scalars[op.result] = nests.evaluate(state, expr.parts(form.value), done)
+            self._resume_if(elements.evaluate(state, [form.before], done)[0], op)
+        state.scalars[op.result] = elements.evaluate(state, expr.parts(form.value), done)
         if (
             self.warns
             and op.result.dtype.kind in "fc"
@@ -148,16 +148,16 @@ class RegionPrinter:
         ):
             # Python's own floats give no warnings, so what this op has just raised is taken back.
             for part in expr.parts(form.value):
-                with f.when(nests.evaluate(state, [~python_forms.is_finite(part)], done)[0], rarely=True):
-                    is_nan = nests.evaluate(state, [part.ne(part)], dict(done))[0]
+                with f.when(elements.evaluate(state, [~python_forms.is_finite(part)], done)[0], rarely=True):
+                    is_nan = elements.evaluate(state, [part.ne(part)], dict(done))[0]
                     kinds = (reg(abi.FP_FLAGS[kind], "i32") for kind in ("invalid", "over"))
                     f.call("i32", "feclearexcept", f.select(is_nan, *kinds))
         if op.may_fail and not form.after.is_false:
-            self._resume_if(nests.evaluate(state, [form.after], done)[0], op)
+            self._resume_if(elements.evaluate(state, [form.after], done)[0], op)
 
     def _library(self, op: Op, operands: list[expr.Number]) -> None:
         state, f = self.state, self.f
-        values = [nests.evaluate(state, expr.parts(x), {}) for x in operands]
+        values = [elements.evaluate(state, expr.parts(x), {}) for x in operands]
         state.spend(_CALL_FUEL)
         if op.kind.name in _LIBM and set(op.attrs["loop"]) == {expr.F64}:
             state.scalars[op.result] = [
@@ -165,10 +165,10 @@ class RegionPrinter:
             ]
             return
         slots = [
-            *(nests.spill(f, parts, x.dtype) for parts, x in zip(values, operands)),
+            *(elements.spill(f, parts, x.dtype) for parts, x in zip(values, operands)),
             f.stack(op.result.dtype.itemsize),
         ]
-        nests.call_numpy_loop(f, op, slots, [1], [dtype.itemsize for dtype in op.attrs["loop"]])
+        elements.call_numpy_loop(f, op, slots, [1], [dtype.itemsize for dtype in op.attrs["loop"]])
         state.read_scalar(op.result, slots[-1])
 
     def _on_index(self, op: Op) -> None:
@@ -270,7 +270,7 @@ class RegionPrinter:
             steps = [step(v, axis) if batch else 0 for v in (a, b, out)] + [
                 step(v, k) for v in (a, b, out) for k in (batch, batch + 1)
             ]
-            nests.call_numpy_loop(f, op, pointers, [state.size(n) for n in sizes], steps)
+            elements.call_numpy_loop(f, op, pointers, [state.size(n) for n in sizes], steps)
 
         products(0, [state.data(v) for v in (a, b, out)])
         state.spend(f.div(work, 8))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.cpu import abi, buffers, instructions, nests
+from jitlens.cpu import abi, buffers, elements, instructions
 from jitlens.cpu.llvm import FALSE, NULL, TRUE, Function, Int, Reg, pointer, reg
 from jitlens.ir import access, layout, template
 from jitlens.ir.alias import Aliases
@@ -232,7 +232,7 @@ class State:
             f.call("void", "Py_IncRef", parts[0])
             return parts[0]
         if not value.is_python:
-            return f.call("ptr", "PyArray_Scalar", nests.spill(f, parts, value.dtype), descr, NULL)
+            return f.call("ptr", "PyArray_Scalar", elements.spill(f, parts, value.dtype), descr, NULL)
         if value.dtype.kind == "b":
             return f.call("ptr", "PyBool_FromLong", f.cast("zext", parts[0], "i64"))
         return f.call(

@@ -9,6 +9,8 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from jitlens.ir import layout
 from jitlens.ir.alias import Aliases
 from jitlens.ir.graph import Dim, Op, Trait, Value, fresh_id
@@ -16,6 +18,7 @@ from jitlens.ir.sizes import MAX_SIZE, ZERO, Poly, at_most, poly, product, same
 
 Index = tuple[Poly, ...]
 UNROLLED_TERMS = 7  # NumPy adds this many terms from left to right, and so does an unrolled sum
+_WINDOW_TERMS = 16
 
 
 class Counter:
@@ -26,6 +29,18 @@ class Counter:
     def __init__(self, extent: Dim, reduced: bool = False) -> None:
         self.id, self.extent, self.reduced = fresh_id(), extent, reduced
         self.poly = ZERO if extent == 1 else Poly.symbol(self)
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """The symbol that is one where `position` is negative, and zero elsewhere."""
+
+    position: Poly
+    limits = (0, 1)
+
+    @property
+    def id(self) -> float:
+        return max((symbol.id for symbol in self.position.symbols()), default=0) + 0.5
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,8 @@ def is_unrolled(op: Op) -> bool:
     if not op.kind.has(Trait.REDUCTION) or not op.result.is_array:
         return False
     terms = product(n for axis, n in enumerate(domain(op)) if axis in op.attrs["axes"]).constant
-    return terms is not None and 0 < terms <= UNROLLED_TERMS
+    is_window = len(op.attrs["axes"]) > 1 and op.attrs.get("ufunc") not in (np.add, np.multiply)
+    return terms is not None and 0 < terms <= (_WINDOW_TERMS if is_window else UNROLLED_TERMS)
 
 
 def domain(op: Op) -> tuple[Dim, ...]:
@@ -128,6 +144,11 @@ def operand_reads(op: Op, index: Index) -> list[tuple[Value, Index | None]]:
     if op.kind.has(Trait.REDUCTION):
         points = unrolled_terms(op, index) if is_unrolled(op) else [index]
         return [read for point in points for read in term_reads(op, point)]
+    if op.kind.name == "roll":
+        (array, shift), axis = op.operands, op.attrs["axis"]
+        at = index[axis] - shift
+        wrapped = at + Poly.symbol(Wrap(at)) * array.shape[axis]
+        return [(array, broadcast(array, (*index[:axis], wrapped, *index[axis + 1 :])))]
     indirect = op.kind.name in ("gather", "scatter")
     rest = op.operands[indirect or op.kind.name == "assign" :]
     first: list[tuple[Value, Index | None]] = [(op.operands[0], None)] if op.kind.name == "gather" else []
@@ -176,6 +197,8 @@ def _span(index: Poly) -> tuple[Poly | None, Poly | None, int]:
     """The least and greatest value of an index over its loop nest, and its step if it has one."""
     low, high, steps = index, index, []
     for symbol in index.symbols():
+        if isinstance(symbol, Wrap):
+            return None, None, 0
         if isinstance(symbol, Counter):
             slope, low = low.split(symbol)
             high = high.split(symbol)[1]
@@ -196,7 +219,7 @@ def same_rows(a: Access, row_a: Counter, b: Access, row_b: Counter) -> bool:
         if (
             slope.constant
             and (slope, rest) == other
-            and not any(isinstance(s, Counter) for s in rest.symbols())
+            and not any(isinstance(s, (Counter, Wrap)) for s in rest.symbols())
         ):
             return True
     return False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitlens.ir import access, layout
-from jitlens.ir.access import Counter, Index
+from jitlens.ir.access import Counter, Index, Wrap
 from jitlens.ir.graph import FUSED, Const, Op, Trait, Value
 from jitlens.ir.sizes import ZERO, Poly, poly, product
 from jitlens.loops import expr, forms, schedule
@@ -33,6 +33,7 @@ class Address:
     offset: Poly
     steps: dict[Loop, Poly]
     dtype: np.dtype = I64
+    wraps: dict[Address, Poly] = field(default_factory=dict)  # what to add where those numbers are negative
 
     def step(self, loop: Loop) -> Poly:
         return self.steps.get(loop, ZERO)
@@ -148,6 +149,7 @@ class _NestBuilder:
     def _start(self) -> None:
         self.loops = {counter: Loop(poly(counter.extent), counter.reduced) for counter in self.rows.loops}
         self.addresses: list[Address] = []
+        self._wraps: dict[Wrap, Address] = {}
         self._elements: dict[tuple[Value, Index], Number] = {}
 
     def _lay_out(self, key: Any, dtype: np.dtype) -> None:
@@ -229,11 +231,15 @@ class _NestBuilder:
         return [*nests, self._nest(self._address(root.result, index), inputs=inputs)]
 
     def _affine(self, base: Any, position: Poly, dtype: np.dtype) -> Address:
-        steps = {}
+        steps, wraps = {}, {}
+        for wrap in sorted((s for s in position.symbols() if isinstance(s, Wrap)), key=lambda s: s.id):
+            if wrap not in self._wraps:
+                self._wraps[wrap] = self._affine(None, wrap.position, I64)
+            wraps[self._wraps[wrap]], position = position.split(wrap)
         for counter in position.symbols():
             if isinstance(counter, Counter):
                 steps[self.loops[counter]], position = position.split(counter)
-        self.addresses.append(Address(base, position, steps, dtype))
+        self.addresses.append(Address(base, position, steps, dtype, wraps))
         return self.addresses[-1]
 
     def _strides(self, base: Any) -> list[Poly]:
@@ -278,6 +284,9 @@ class _NestBuilder:
     def _compute(self, op: Op, index: Index) -> Number:
         if op.kind is memory.IOTA:
             return self._number(index[0])
+        if op.kind is indexing.ROLL:
+            [(array, at)] = access.operand_reads(op, index)
+            return self._element(array, at or ())
         if op.kind is indexing.GATHER:
             return load(*self._picked(op, op.operands[1:], index))
         if not op.kind.has(Trait.REDUCTION):

@@ -86,6 +86,7 @@ class _KernelPrinter:
             if address.step(x) != 0
         ]
         terms += [self._poly(address.offset)] if address.offset != 0 or not terms else []
+        terms += [f"{self._poly(step)}*({self._address(at)} < 0)" for at, step in address.wraps.items()]
         text = " + ".join(terms + ([self._expr(extra)] if extra else []))
         return text if address.base is None else f"{self._base(address.base)}[{text}]"
 

@@ -83,7 +83,7 @@ def weight(op: Op) -> int:
     """The cost of one element of the result of an op that can be inlined."""
     if forms.is_library(op):
         return _LIBRARY_CALL
-    if op.kind in (memory.IOTA, memory.FILL, memory.COPY):
+    if op.kind in (memory.IOTA, memory.FILL, memory.COPY, indexing.ROLL):
         return 0
     if op.kind is indexing.GATHER:
         return _GATHER

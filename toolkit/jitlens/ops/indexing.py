@@ -10,10 +10,13 @@ import numpy as np
 
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir import layout
-from jitlens.ir.builder import as_value, bind
+from jitlens.ir.alias import storage, written_by
+from jitlens.ir.builder import as_value, bind, current
 from jitlens.ir.graph import Dim, Op, OpDef, Trait, Value
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.ops import effects, elementwise, memory, numbers, reductions, reshaping, views
+
+_RECENT = 200  # ops
 
 
 def _front(
@@ -43,9 +46,18 @@ def _scatter(op: Op, array: np.ndarray, values: np.ndarray, *indices: Any) -> No
         op.attrs["ufunc"].at(array, key, values)
 
 
+def _roll(op: Op, shape: tuple[int, ...], array: np.ndarray, shift: int) -> np.ndarray:
+    result = memory.allocate(op.result.array, shape)
+    result[...] = np.roll(array, shift, op.attrs["axis"])
+    return result
+
+
 # `passes` has, for each axis of the array, the result axis that runs along it, or None if an index selects it.
 GATHER = OpDef("gather", Trait.ELEMENTWISE | Trait.SHAPED, _gather)  # (array, *indices)
 SCATTER = OpDef("scatter", Trait.WRITES, _scatter)  # (array, values, *indices)
+ROLL = OpDef(
+    "roll", Trait.ELEMENTWISE | Trait.SHAPED, _roll
+)  # (array, shift), with a shift from 0 to the length
 NONZERO = OpDef("nonzero", Trait.NONE, lambda op, mask, count: np.flatnonzero(mask).copy())
 
 
@@ -92,6 +104,24 @@ def resolve_slice(item: slice, size: Dim) -> tuple[Poly, Poly, Dim]:
     return start, numbers.trips(start, stop, step), step
 
 
+def _positions(mask: Value) -> Value:
+    """Where `mask` is true, found only once if it indexes again. That makes `a[m]` and `b[m]` equally long."""
+    for op in reversed(current().block.ops[-_RECENT:]):
+        if op.kind is NONZERO:
+            flat = op.operands[0]
+            if flat is mask or (
+                flat.op is not None and flat.op.kind is views.RESHAPE and flat.op.operands[0] is mask
+            ):
+                return op.result
+        for array in written_by(op):
+            older, younger = sorted((storage(array), storage(mask)), key=lambda value: value.id)
+            if (
+                older is younger or younger.op is None or younger.op.blocks
+            ):  # only a new allocation is surely apart
+                return flat_nonzero(mask)
+    return flat_nonzero(mask)
+
+
 def flat_nonzero(mask: Value) -> Value:
     mask = reshaping.flatten(memory.as_dtype(mask, np.dtype(bool)))
     if not mask.array.dense:
@@ -102,7 +132,11 @@ def flat_nonzero(mask: Value) -> Value:
 
 
 def nonzero(mask: Value) -> list[Value]:
-    flat, indices = flat_nonzero(mask), []
+    return _by_axis(flat_nonzero(mask), mask)
+
+
+def _by_axis(flat: Value, mask: Value) -> list[Value]:
+    indices = []
     for size in reversed(mask.shape[1:]):
         size = numbers.dim(numbers.maximum(size, 1))
         indices.append(elementwise.apply(np.remainder, flat, size))
@@ -174,7 +208,7 @@ def select(array: Value, key: Any) -> Selection:
         and layout.is_c_contiguous(array.array)
     ):
         _check_mask(items[0], array.shape)
-        return Selection(reshaping.flatten(array), indices={0: flat_nonzero(items[0])})
+        return Selection(reshaping.flatten(array), indices={0: _positions(items[0])})
     used = sum(i.ndim if _is_mask(i) else i is not None and i is not ... for i in items)
     dots = sum(i is ... for i in items)
     if used > array.ndim or dots > 1:
@@ -207,7 +241,7 @@ def select(array: Value, key: Any) -> Selection:
             keep(item)
         elif _is_mask(item):
             _check_mask(item, array.shape[axis:])
-            for positions in nonzero(item):
+            for positions in _by_axis(_positions(item), item):
                 indices[len(shape)] = positions
                 keep()
         elif isinstance(item, Value) and item.ndim:
@@ -264,3 +298,15 @@ def set_item(array: Value, key: Any, value: Any) -> None:
         memory.assign(array, number, views.pad_axes(key, array.ndim - key.ndim))
     else:
         write(select(array, key), value)
+
+
+def roll(array: Value, shift: Dim, axis: int) -> Value:
+    """`np.roll` along one axis."""
+    length = numbers.maximum(array.shape[axis], 1)
+    if at_most(-length, shift) and at_most(shift, -1):
+        shift = numbers.dim(length + shift)
+    elif not (at_most(0, shift) and at_most(shift, length)):
+        shift = numbers.apply("mod", shift, numbers.dim(length))
+    return bind(
+        ROLL, [array, shift], [layout.fresh(array.dtype, array.shape, array.array.order)], axis=axis
+    ).result

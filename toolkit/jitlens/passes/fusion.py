@@ -7,22 +7,28 @@ one hands to the next stays in cache.
 
 from __future__ import annotations
 
+from itertools import islice
+
 from jitlens.ir import access, layout, rewrite
 from jitlens.ir.access import Access
 from jitlens.ir.alias import Aliases, written_by
-from jitlens.ir.graph import FUSED, Block, Graph, Op, Trait, Value, copy_op, jump
+from jitlens.ir.graph import FUSED, Block, Graph, Op, Trait, Value, copy_op, free_values, jump, leaves_early
 from jitlens.ir.sizes import same
 from jitlens.loops import schedule
 from jitlens.loops.schedule import Rows, Sharing
 from jitlens.ops import effects
 from jitlens.passes.log import PassRecord
-from jitlens.passes.producers import Producers
+from jitlens.passes.producers import Producers, copy_small_overlaps
 
 MAX_NESTS = 24
+_SMALL_BRANCH = 16  # ops; one that only picks a scalar need not end a kernel
 
 
 def run(graph: Graph, log: PassRecord) -> None:
-    aliases, users = Aliases(graph), rewrite.users_of(graph)
+    aliases = Aliases(graph)
+    if any([copy_small_overlaps(block, aliases, log) for block in graph.body.blocks()]):
+        aliases = Aliases(graph)
+    users = rewrite.users_of(graph)
     for block in graph.body.blocks():
         if any(map(access.is_kernel, block.ops)):
             _Grouper(block, Producers(block, users, aliases, log), log).run()
@@ -79,11 +85,14 @@ class _Grouper:
         self.block.set_ops(self.done)
 
     def _can_go_first(self, op: Op, read: list[Value]) -> bool:
-        if (
-            op.blocks
-            or op.kind.has(Trait.EFFECT | Trait.WRITES | Trait.TERMINATOR)
-            or not self.pending.isdisjoint(op.uses())
+        inner = list(islice(op.walk(), _SMALL_BRANCH + 1))
+        if len(inner) > _SMALL_BRANCH or any(
+            o.kind.has(Trait.EFFECT | Trait.WRITES | Trait.LOOP) for o in inner
         ):
+            return False
+        if op.blocks and any(o.may_fail or any(v.is_array for v in o.operands + o.results) for o in inner):
+            return False
+        if leaves_early(op) or not self.pending.isdisjoint(free_values(op)):
             return False
         written = [array for nest in self.group for array in written_by(nest.root)]
         if op.may_fail and (written or any(other.kind is effects.PUBLISH for other in self.waiting)):

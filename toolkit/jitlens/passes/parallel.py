@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
-from jitlens.ir.graph import Graph
+from jitlens.ir import access
+from jitlens.ir.graph import FUSED, Graph, Op
 from jitlens.ir.sizes import at_most
 from jitlens.loops import schedule
 from jitlens.passes.log import PassRecord
 
+_ALONE = 3  # how much more work it takes to pay for threads, beside a serial kernel that moves the data back
+
 
 def run(graph: Graph, log: PassRecord) -> None:
-    for op in schedule.kernels_of(graph.body):
-        if any(schedule.rows_of(root).sharing is schedule.Sharing.SERIAL for root in schedule.roots_of(op)):
+    for block in graph.body.blocks():
+        if block.owner is None or block.owner.kind is not FUSED:
+            teams: dict[int, list[Op]] = {}
+            for op in block.ops:
+                if op.kind is FUSED or access.is_kernel(op):
+                    size = max(map(schedule.work, schedule.roots_of(op)))
+                    teams.setdefault(next((n for n in teams if n <= 2 * size <= 4 * n), size), []).append(op)
+            for team in teams.values():
+                _decide(team, log)
+
+
+def _is_serial(op: Op) -> bool:
+    return any(schedule.rows_of(root).sharing is schedule.Sharing.SERIAL for root in schedule.roots_of(op))
+
+
+def _decide(team: list[Op], log: PassRecord) -> None:
+    """Kernels of one size tend to share arrays. Threading only some would move those between cores each time.
+
+    A kernel's `threads_from` is the cost from which it uses them, which for dynamic sizes is tested at run time.
+    """
+    costs = {op: max(access.estimate(schedule.cost(op)), 1) for op in team}
+    mean, mixed = sum(costs.values()) / len(team), any(map(_is_serial, team))
+    for op in team:
+        least = schedule.THREADS_PAY * (_ALONE if mixed else min(costs[op] / mean, _ALONE))
+        if _is_serial(op):
             log.decline(op, "not threaded: it has to keep NumPy's order of operations")
-        elif at_most(schedule.cost(op), schedule.THREADS_PAY):
+        elif at_most(schedule.cost(op), int(least)):
             log.decline(op, "not threaded: too little work to repay waking a thread")
         else:
-            op.attrs["threads"] = True
+            op.attrs["threads"], op.attrs["threads_from"] = True, int(least)
             log.rewrite(op, "threaded")

@@ -20,7 +20,9 @@ from jitlens.passes import (
     overlap,
     parallel,
     predication,
+    renaming,
     simplification,
+    unrolling,
     unswitching,
     vectorize,
 )
@@ -28,7 +30,9 @@ from jitlens.passes.log import PassRecord
 
 PIPELINE = [
     inlining,
+    unrolling,
     constant_folding,
+    renaming,
     simplification,
     common_subexpressions,
     predication,

@@ -107,7 +107,7 @@ class _Widener:
             self._require_unchanged(op, op.operands[0])
             return op.operands[0]
         if (
-            op.kind is indexing.GATHER
+            op.kind in (indexing.GATHER, indexing.ROLL)
             or not op.kind.has(Trait.ELEMENTWISE)
             or forms.is_library(op)
             or op.kind is memory.IOTA

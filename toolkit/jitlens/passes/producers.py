@@ -11,13 +11,49 @@ from jitlens.ir.graph import Block, Op, Trait, Value
 from jitlens.ir.sizes import product, same_shape
 from jitlens.loops import forms, schedule
 from jitlens.loops.schedule import Rows
-from jitlens.ops import effects, indexing
+from jitlens.ops import effects, indexing, memory
 from jitlens.passes.log import PassRecord
 
 Use = tuple[Op, Index]  # the root of a loop nest, and the element that it needs
 MAX_DEPTH, MAX_USES = 48, 64
 # How many operations per element may be repeated. Shifted uses could not share a kernel, so they may repeat more.
 _REPEAT, _REPEAT_SHIFTED = 3, 24
+
+
+def copy_small_overlaps(block: Block, aliases: Aliases, log: PassRecord) -> bool:
+    """In `a[...] = a - a[0]`, copying the row lets the rest be done in place. Gives whether anything was copied."""
+    copies: dict[Op, list[Op]] = {}
+    for root in (op for op in block.ops if op.kind is memory.ASSIGN):
+        target, pending = root.operands[0], [v.op for v in root.operands[1:]]
+        for op in pending:
+            if (
+                op is None
+                or op.parent is not block
+                or not op.kind.has(Trait.ELEMENTWISE)
+                or op.kind is indexing.GATHER
+                or op.attrs.get("stored")
+            ):
+                continue
+            for at, value in enumerate(op.operands):
+                is_small = value.is_array and 8 * access.estimate(product(value.shape)) <= schedule.work(op)
+                if is_small and aliases.may_alias(value, target) and not _is_apart(value, root, aliases):
+                    type = layout.fresh(value.dtype, value.shape, value.array.order)
+                    copies.setdefault(op, []).append(
+                        Op(memory.COPY, [value], [type], {"stored": True}, op.location)
+                    )
+                    op.operands[at] = copies[op][-1].result
+                    log.rewrite(
+                        op, "a broadcast operand is copied, so that the result can be written in place"
+                    )
+                elif value.is_array and len(pending) < MAX_USES and value.op not in pending:
+                    pending.append(value.op)
+    block.set_ops(new for op in block.ops for new in (*copies.get(op, ()), op))
+    return bool(copies)
+
+
+def _is_apart(value: Value, writer: Op, aliases: Aliases) -> bool:
+    read = Access(*access.through_views(value, tuple(access.Counter(n).poly for n in value.shape)))
+    return not access.interferes(access.write(writer, access.counters(writer)[0]), read, aliases)
 
 
 class Producers:
@@ -68,6 +104,7 @@ class Producers:
             access.is_kernel(op)
             and (op.kind.has(Trait.ELEMENTWISE) or access.is_unrolled(op))
             and not forms.is_library(op)
+            and not op.attrs.get("stored")
         )
 
     def _decide(self) -> None:

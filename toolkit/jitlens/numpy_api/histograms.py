@@ -1,0 +1,111 @@
+"""Counting into bins, as one pass that scatters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitlens.ir.graph import Value
+from jitlens.numpy_api.arguments import decline, size
+from jitlens.ops import effects, indexing, numbers
+from jitlens.tracing import operators
+from jitlens.tracing.rules import composite, intrinsic
+from jitlens.tracing.tracer import Tracer
+
+
+def picked(array: Any, positions: Any) -> Any:
+    """For composites: `array[positions]`, where the positions are known to be in bounds."""
+    return array[positions]
+
+
+def add_at(array: Any, positions: Any, values: Any) -> None:
+    """For composites: `np.add.at`, where the positions are known to be in bounds."""
+    np.add.at(array, positions, values)
+
+
+def require(holds: Any, message: str) -> None:
+    """For composites: a check, which unlike a branch can move out of a loop."""
+    if not holds:
+        raise ValueError(message)
+
+
+intrinsic(picked)(lambda t, array, positions: indexing.read(indexing.Selection(array, None, {0: positions})))
+
+
+@intrinsic(add_at)
+def _add_at(t: Tracer, array: Value, positions: Value, values: Any) -> None:
+    indexing.write(indexing.Selection(array, None, {0: positions}), values, np.add)
+
+
+@intrinsic(require)
+def _require(t: Tracer, holds: Any, message: str) -> None:
+    effects.check(numbers.convert(bool, operators.truth(t, holds)), lambda: ValueError(message))
+
+
+@composite(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    x = np.asarray(x)
+    if (
+        x.ndim != 1
+        or x.dtype.kind not in "biu"
+        or x.dtype == np.uint64
+        or not isinstance(minlength, (int, np.integer))
+    ):
+        decline()
+    if weights is not None:
+        weights = np.asarray(weights)
+        if weights.ndim != 1 or weights.dtype.kind == "c":
+            decline()
+        require(len(weights) == len(x), "The weights and list don't have the same length.")
+    require(minlength >= 0, "'minlength' must not be negative")
+    # Seen as unsigned, a negative element is the largest, so one pass finds both.
+    largest = x.astype(np.uint64).max(initial=0).astype(np.int64)
+    require(largest >= 0, "'list' argument must have no negative elements")
+    counts = np.zeros(
+        max(int(largest) + (len(x) > 0), size(int(minlength))), np.intp if weights is None else float
+    )
+    add_at(counts, x.astype(np.intp), 1 if weights is None else weights)
+    return counts
+
+
+@composite(np.histogram)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    """Equal bins: a guess by division, corrected against the edges because it can be off by one."""
+    a = np.asarray(a)
+    if (
+        type(bins) is not int
+        or density is not None
+        or (a.dtype != np.float64 and a.dtype.itemsize > 4)
+        or a.dtype.kind in "bc"
+        or a.dtype == np.float32
+    ):
+        decline()
+    if weights is not None:
+        weights = np.asarray(weights)
+        if weights.dtype != np.float64 or weights.ndim != a.ndim:
+            decline()
+        require(weights.shape == a.shape, "weights should have the same shape as a.")
+    bins, a = size(bins), a.reshape(-1).astype(float)
+    require(bins >= 1, "`bins` must be positive, when an integer")
+    if range is not None:
+        if len(range) != 2 or not all(isinstance(end, (int, float)) for end in range):
+            decline()
+        low, high = np.float64(range[0]), np.float64(range[1])
+        require(not low > high, "max must be larger than min in range parameter.")
+    else:
+        low, high = (a.min(), a.max()) if a.size else (np.float64(0), np.float64(1))
+    require(np.isfinite(low) & np.isfinite(high), "the range of the histogram is not finite")
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    edges = np.linspace(low, high, bins + 1)
+    require((edges[:-1] < edges[1:]).all(), "Too many bins for data range. Cannot create finite-sized bins.")
+    inside = (a >= low) & (a <= high)
+    a = np.where(inside, a, low)
+    guess = np.clip(
+        ((a - low) / (high - low) * bins).astype(np.int32 if bins < 2**31 else np.intp), 0, bins - 1
+    )
+    position = guess - (a < picked(edges, guess)) + ((a >= picked(edges[1:], guess)) & (guess != bins - 1))
+    counts = np.zeros(bins + 1, np.intp if weights is None else float)  # the last is for what lies outside
+    add_at(counts, np.where(inside, position, bins), 1 if weights is None else weights.reshape(-1))
+    return counts[:-1].copy(), edges
