@@ -1,1 +1,1 @@
-"""What a traced run leaves behind, as plain data for the widgets, and measurements on copies of its inputs."""
+"""What a traced run leaves behind, as data for the widgets, and measurements on copies of its inputs."""

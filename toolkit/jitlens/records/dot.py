@@ -1,11 +1,334 @@
-"""A graph in Graphviz's DOT language."""
+"""A graph in Graphviz's DOT language, drawn for people: data flows down, and blocks are boxes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
-from jitlens.ir.graph import Graph
+from jitlens.errors import Location
+from jitlens.ir import layout
+from jitlens.ir.graph import (
+    CALL,
+    FOR,
+    FUSED,
+    IF,
+    RETURN,
+    SCOPE,
+    Block,
+    Const,
+    Graph,
+    Handle,
+    Op,
+    Trait,
+    Value,
+    free_values,
+)
+from jitlens.ir.printer import Printer
+from jitlens.ops import effects
+from jitlens.tracing.regions import RESULT
+
+_BOOKKEEPING = (effects.CHECK, effects.EXPECT, effects.FREE, effects.ERRSTATE)
+_LONGEST_LABEL = 44
+# The fill and the outline of each kind of node and group. The kind is also its class in an SVG.
+COLOURS = {
+    "input": ("#ffffff", "#57606a"),
+    "output": ("#e6e9ed", "#57606a"),
+    "elementwise": ("#e3eefc", "#3b7dd8"),
+    "reduction": ("#f0e7fb", "#8957d5"),
+    "write": ("#fdebd9", "#d0731a"),
+    "library": ("#fbe5ee", "#c9487e"),
+    "view": ("#f6f8fa", "#a5aeb8"),
+    "scalar": ("#f6f8fa", "#a5aeb8"),
+    "kernel": ("#e9f7ef", "#1f9254"),
+    "control": ("#ffffff00", "#7d8791"),
+}
+_PREAMBLE = """digraph jitlens {
+graph [fontname=Helvetica fontsize=11 fontcolor="#24292f" nodesep=0.18 ranksep=0.2 pad=0.1 labeljust=l]
+node [fontname=Helvetica fontsize=11 fontcolor="#24292f" shape=box height=0.28 width=0.4 margin="0.1,0.03"]
+edge [fontname=Helvetica fontsize=9 fontcolor="#57606a" color="#8c959f" arrowsize=0.55]"""
 
 
-def to_dot(graphs: Sequence[Graph]) -> str:
-    raise NotImplementedError
+def line_class(file: str, line: int) -> str:
+    """The class that marks everything that comes from one line of source."""
+    return f"line-{zlib.crc32(file.encode(errors='replace')):x}-{line}"
+
+
+def _quoted(text: str) -> str:
+    visible = "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("&", "&amp;"), ("\n", "\\n")):
+        visible = visible.replace(special, escaped)
+    return f'"{visible}"'
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+
+
+def _kind(op: Op) -> str:
+    if op.kind.has(Trait.WRITES):
+        return "write"
+    if op.kind.has(Trait.VIEW):
+        return "view"
+    if op.kind.has(Trait.REDUCTION):
+        return "reduction"
+    if not any(value.is_array for value in op.results) and "function" not in op.attrs:
+        return "scalar"
+    return "elementwise" if op.kind.has(Trait.ELEMENTWISE | Trait.SHAPED) else "library"
+
+
+def _storage(value: Value) -> Value:
+    while value.op is not None and value.op.kind.has(Trait.VIEW):
+        value = value.op.operands[0]
+    return value
+
+
+def _shown_ops(graph: Graph) -> set[Op]:
+    """Everything but checks, and the arithmetic that serves only checks, sizes and slice bounds."""
+    shown: set[Op] = set()
+    needed: set[Value] = set()
+    for op in reversed(list(graph.walk())):
+        is_minor = op.results and not op.blocks and not op.kind.has(Trait.EFFECT)
+        is_minor = is_minor and _kind(op) in ("scalar", "view")
+        if op.kind not in _BOOKKEEPING and not (is_minor and needed.isdisjoint(op.results)):
+            shown.add(op)
+            needed.update(_data(op))
+    return shown
+
+
+def _data(op: Op) -> list[Value]:
+    """The operands that are drawn as edges. What is written to is named in the label."""
+    if op.kind.has(Trait.WRITES):
+        return [_storage(op.operands[0]), *op.operands[1:]]
+    if op.kind is effects.PUBLISH:
+        return op.operands[1:]
+    return op.operands[:1] if op.kind.has(Trait.VIEW) else op.operands
+
+
+def _closed_groups(graph: Graph, shown: set[Op], limit: int | None) -> set[Op]:
+    """Kernels close first, then other groups from the inside out, until few enough nodes are left."""
+    groups = [op for op in graph.walk() if op.blocks and op.kind is not SCOPE]
+    depth = {op: sum(1 for _ in op.ancestors()) for op in groups}
+
+    def count(block: Block, closed: set[Op]) -> int:
+        visible = [op for op in block.ops if op in shown and op.target is None]
+        return len(visible) + sum(count(b, closed) for op in visible if op not in closed for b in op.blocks)
+
+    kernels = {op for op in groups if op.kind is FUSED}
+    choices = [set(), kernels]
+    choices += (kernels | {op for op in groups if depth[op] >= d} for d in sorted({*depth.values()})[::-1])
+    return next((c for c in choices if limit is None or count(graph.body, c) <= limit), choices[-1])
+
+
+@dataclass(frozen=True)
+class _Edge:
+    tail: str
+    head: str
+    style: str = ""
+
+
+class _Drawing:
+    def __init__(self, graph: Graph, prefix: str, limit: int | None, toggled: Collection[int]) -> None:
+        self.printer, self.prefix, self.limit = Printer(graph), prefix, limit
+        self.shown = _shown_ops(graph)
+        self.groups = {op: at for at, op in enumerate(op for op in graph.walk() if op.blocks)}
+        self.closed = _closed_groups(graph, self.shown, limit)
+        self.closed ^= {op for op, at in self.groups.items() if at in toggled}
+        self.rows: list[str] = []
+        self.inputs: list[str] = []
+        self.edges: dict[_Edge, Value] = {}
+        self.nodes: dict[Value, str] = {}  # where each value comes from, or was last written
+        self.jumps: dict[Op, list[Op]] = {}
+        self.count = self.left_out = 0
+        self._block(graph.body)
+        if self.left_out:
+            self._node(f"… and {self.left_out:,} more ops", "output", None)
+        labelled: set[str] = set()
+        for edge, value in self.edges.items():
+            shape = self.printer.type(value.type).replace("%", "") if value.is_array else ""
+            label = f" label={_quoted(' ' + shape)}" if shape and self._is_news(value) else ""
+            self.rows.append(
+                f"{edge.tail} -> {edge.head} [{edge.style}{label * (edge.tail not in labelled)}]"
+            )
+            labelled.add(edge.tail)
+
+    @staticmethod
+    def _is_news(value: Value) -> bool:
+        """A type is written where it arises or leaves a kernel, and not again along a chain."""
+        op = value.op
+        if op is None or not op.kind.has(Trait.ELEMENTWISE):
+            return True
+        return not any((v.shape, v.dtype) == (value.shape, value.dtype) for v in op.operands)
+
+    def _name(self, value: Value) -> str:
+        return value.name or self.printer.name(value).lstrip("%")
+
+    def _look(self, kind: str, where: Location | None, group: Op | None) -> str:
+        fill, outline = COLOURS[kind]
+        classes, tip = kind, " "
+        if where is not None:
+            classes += f" {line_class(where.file, where.line)}"
+            tip = f"line {where.line}: {where.text}"
+        if group is not None:
+            classes += f" group-{self.groups[group]}"
+        return f'class="{classes}" fillcolor="{fill}" color="{outline}" tooltip={_quoted(tip)}'
+
+    def _node(self, label: str, kind: str, where: Location | None, group: Op | None = None) -> str:
+        self.count += 1
+        name = f"{self.prefix}n{self.count}"
+        style = "filled" if kind in ("input", "output") else "filled,rounded"
+        rows = self.inputs if kind == "input" else self.rows
+        rows.append(f'{name} [label={_quoted(label)} style="{style}" {self._look(kind, where, group)}]')
+        return name
+
+    def _is_folded(self, value: Value) -> bool:
+        """Constants, counters and scalar inputs would cross the whole picture, so labels name them."""
+        return isinstance(value, Const) or (
+            value.op is None and not value.is_array and value not in self.nodes
+        )
+
+    def _connect(self, values: Iterable[Value], head: str, style: str = "") -> None:
+        for value in values:
+            if value not in self.nodes and value.is_array and value.block and value.block.owner is None:
+                self.nodes[value] = self._node(_short(self._name(value)), "input", None)
+            if self.nodes.get(value, head) != head:
+                self.edges.setdefault(_Edge(self.nodes[value], head, style), value)
+
+    def _operand(self, value: Value) -> str:
+        if isinstance(value, Const) and isinstance(value.value, (float, complex)):
+            return f"{value.value:.4g}"
+        return self._name(value) if self._is_folded(value) else "·"
+
+    def _place(self, value: Value) -> str:
+        if value.op is None or not layout.is_view(value):
+            return value.name
+        return self._place(value.op.operands[0]) + self.printer.subscript(value.op).replace("%", "")
+
+    def _label(self, op: Op) -> str:
+        if op.kind is effects.PUBLISH:
+            return "result" if op.attrs["name"] == RESULT else str(op.attrs["name"])
+        if op.results and layout.is_view(op.result):
+            return self._place(op.result)
+        name, operands = op.kind.name.removeprefix("py."), _data(op)
+        if op.kind.has(Trait.WRITES):
+            name, operands = f"{name} {self._place(op.operands[0])}".rstrip(), operands[1:]
+        elif "ufunc" in op.attrs:
+            name = f"{name} {op.attrs['ufunc'].__name__}"
+        name = str(op.attrs.get("name", name))
+        if detail := op.attrs.get("subscripts") or op.attrs.get("axes"):
+            return f"{name} {detail if isinstance(detail, str) else 'axis ' + ','.join(map(str, detail))}"
+        parts = [self._operand(v) for v in operands if not isinstance(v.type, Handle)]
+        return f"{name}({', '.join(parts)})" if set(parts) - {"·"} and op.kind is not RETURN else name
+
+    def _title(self, op: Op) -> str:
+        if op.kind is FUSED:
+            return " · ".join(["kernel", *(key for key in ("simd", "threads") if op.attrs.get(key))])
+        if op.kind is FOR:
+            bounds = [self._name(v) if v.name else self._operand(v) for v in op.operands[:3]]
+            bounds = bounds if bounds[2] != "1" else bounds[bounds[0] == "0" : 2]
+            return _short(f"for {op.body.params[0].name or 'i'} in range({', '.join(bounds)})")
+        return f"{op.attrs['name']}()" if op.kind is CALL else op.kind.name
+
+    def _block(self, block: Block) -> None:
+        for op in block.ops:
+            if op not in self.shown:
+                continue
+            if self.limit is not None and self.count >= self.limit:
+                self.left_out += sum(inner in self.shown and inner.target is None for inner in op.walk())
+            elif op.target is not None:
+                self.jumps.setdefault(op.target, []).append(op)
+                if op.target not in (block.owner, None) and not op.target.kind.has(Trait.LOOP):
+                    self._node("break", "scalar", block.owner and block.owner.location)
+            elif op in self.closed:
+                self._closed_group(op)
+            elif op.blocks:
+                self._open_group(op)
+            elif op.results or op.kind.has(Trait.EFFECT | Trait.WRITES):
+                self._op(op)
+
+    def _op(self, op: Op) -> None:
+        if op.kind is RETURN and all(isinstance(value, Const) for value in op.operands):
+            return
+        kind = "output" if op.kind is effects.PUBLISH or op.kind.has(Trait.TERMINATOR) else _kind(op)
+        named = op.results and op.results[-1].name and kind != "view"
+        label = f"{op.results[-1].name} = {self._label(op)}" if named else self._label(op)
+        node = self._node(_short(label), kind, op.location)
+        if kind == "write":
+            self._connect(_data(op)[:1], node, "style=dashed")
+            self._connect(_data(op)[1:], node)
+            self.nodes[_storage(op.operands[0])] = node
+        else:
+            self._connect(_data(op), node)
+        self.nodes.update(dict.fromkeys(op.results, node))
+
+    def _closed_group(self, op: Op) -> None:
+        inside = [inner for inner in op.walk() if inner in self.shown and inner.target is None]
+        kind = "kernel" if op.kind is FUSED else "control"
+        node = self._node(f"+ {self._title(op)}\n{len(inside) - 1:,} ops", kind, op.location, op)
+        self._connect(free_values(op), node)
+        written = [_storage(inner.operands[0]) for inner in inside if inner.kind.has(Trait.WRITES)]
+        self.nodes.update(dict.fromkeys([*op.results, *written], node))
+
+    def _begin(self, op: Op, title: str) -> None:
+        kind = "kernel" if op.kind is FUSED else "control"
+        style = "filled,rounded" if op.kind is FUSED else "filled,rounded,dashed"
+        self.rows.append(f"subgraph cluster_{self.prefix}{len(self.rows)} {{")
+        self.rows.append(
+            f'graph [label={_quoted(title)} style="{style}" {self._look(kind, op.location, op)}]'
+        )
+
+    def _open_group(self, op: Op) -> None:
+        if op.kind is SCOPE:
+            self._block(op.body)
+        elif op.kind is IF:
+            self._branches(op)
+        else:
+            self._begin(op, self._title(op))
+            if op.kind.has(Trait.LOOP):
+                self._loop(op)
+            else:
+                self._block(op.body)
+            self.rows.append("}")
+        for at, result in enumerate(op.results):
+            given = op.carried[at : at + 1] if op.kind is FOR else []
+            given = given or [jump.operands[at] for jump in self.jumps.get(op, ())]
+            sources = {self.nodes[value] for value in given if value in self.nodes}
+            if len(sources) > 1:
+                self.nodes[result] = self._node(result.name or "either", "scalar", op.location)
+                self._connect(given, self.nodes[result])
+            elif sources:
+                self.nodes[result] = sources.pop()
+
+    def _branches(self, op: Op) -> None:
+        self._begin(op, "")
+        test = self._operand(op.operands[0])
+        self._connect(op.operands, self._node("if" if test == "·" else f"if {test}", "scalar", op.location))
+        for title, block in zip(("then", "else"), op.blocks):
+            self._begin(op, title)
+            self._block(block)
+            self.rows.append("}")
+        self.rows.append("}")
+
+    def _loop(self, op: Op) -> None:
+        named: dict[str, str] = {}  # a variable that changes its type is carried as several values
+        for param, first in zip(op.carried, op.operands[op.first_carried :]):
+            name = self._name(param)
+            named[name] = self.nodes[param] = named.get(name) or self._node(name, "scalar", op.location)
+            self._connect([first], named[name])
+        self._block(op.body)
+        for jump in self.jumps.get(op, ()):
+            for param, value in zip(op.carried, jump.operands):
+                self._connect([value], self.nodes[param], "style=dashed constraint=false")
+
+
+def to_dot(graphs: Sequence[Graph], limit: int | None = None, toggled: Collection[int] = ()) -> str:
+    """One picture of the graphs.
+
+    Groups are drawn closed, and then ops are left out, to keep each graph to about `limit` nodes.
+    The groups whose numbers are in `toggled` are drawn the other way.
+    """
+    rows = [_PREAMBLE]
+    for at, graph in enumerate(graphs):
+        drawing = _Drawing(graph, f"g{at}", limit, toggled)
+        rows += drawing.inputs + drawing.rows
+    return "\n".join([*rows, "}\n"])

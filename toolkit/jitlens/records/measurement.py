@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import ctypes
 import math
-import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from jitlens.records.replay import Replay
+from jitlens.ir.graph import Trait
+from jitlens.records import agreement
+from jitlens.records.agreement import Difference
+from jitlens.records.replay import CannotReplay, Outcome, Replay
 
 if TYPE_CHECKING:
     from jitlens.records.trace import Region, Trace
 
 _MAX_RUNS = 200
+_LEAST_LIMIT = 0.05  # seconds that plain NumPy gets for a region, after others have used up the time
 
 
 @dataclass(frozen=True)
@@ -29,36 +31,59 @@ class RegionTiming:
     region: Region
     numpy: list[float]
     compiled: list[float]
-    max_ulp: float | None
+    weight: float  # how many such calls the run amounts to
+    differences: list[Difference]
     stopped: bool = False  # plain NumPy did not finish in time
+
+    @property
+    def numpy_seconds(self) -> float:
+        return median(self.numpy) * self.weight
+
+    @property
+    def seconds(self) -> float:
+        return median(self.compiled) * self.weight
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Medians, weighted by each region's number of calls. Time in Python counts on both sides."""
+    """The time of the whole run, with NumPy and compiled. Time in Python counts on both sides."""
 
     timings: list[RegionTiming]
-    unmeasured: list[
-        tuple[Region, str]
-    ]  # with the reason; each counts on both sides with its time in the run
+    unmeasured: list[tuple[Region, str]]  # with the reason
     python_seconds: float
     compile_seconds: float
 
-    def _total(self, side: str) -> float:
-        measured = sum(statistics.median(getattr(t, side)) * t.region.calls for t in self.timings)
-        return measured + self.python_seconds + sum(region.seconds for region, _ in self.unmeasured)
+    @property
+    def shared_seconds(self) -> float:
+        """What counts on both sides: Python, and the time that unmeasured regions took in the run."""
+        return self.python_seconds + sum(region.seconds for region, _ in self.unmeasured)
 
     @property
     def numpy_seconds(self) -> float:
-        return self._total("numpy")
+        return sum(timing.numpy_seconds for timing in self.timings) + self.shared_seconds
 
     @property
     def seconds(self) -> float:
-        return self._total("compiled")
+        return sum(timing.seconds for timing in self.timings) + self.shared_seconds
 
     @property
     def speedup(self) -> float:
-        return self.numpy_seconds / self.seconds if self.seconds else 1.0
+        """NaN if there is compiled code, but none of it could be measured."""
+        if not self.timings:
+            return math.nan if self.unmeasured else 1.0
+        return self.numpy_seconds / self.seconds
+
+    @property
+    def compiled_speedup(self) -> float:
+        """The speed-up of the measured regions alone."""
+        seconds = sum(timing.seconds for timing in self.timings)
+        return sum(timing.numpy_seconds for timing in self.timings) / seconds if seconds else math.nan
+
+    @property
+    def runs_to_repay(self) -> int | None:
+        """After how many runs the time saved exceeds the time spent on compiling. None if it never does."""
+        saved = self.numpy_seconds - self.seconds
+        return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
 
     @property
     def is_lower_bound(self) -> bool:
@@ -66,12 +91,25 @@ class Measurement:
         return any(timing.stopped for timing in self.timings)
 
     @property
+    def differences(self) -> list[Difference]:
+        """One record for each result that was compared with NumPy's."""
+        return [difference for timing in self.timings for difference in timing.differences]
+
+    @property
     def max_ulp(self) -> float | None:
-        """The largest difference from NumPy's results in units in the last place. None if nothing was compared."""
-        return max((t.max_ulp for t in self.timings if t.max_ulp is not None), default=None)
+        """The largest difference from NumPy in units in the last place. None if nothing was compared."""
+        return max((difference.ulp for difference in self.differences), default=None)
+
+    @property
+    def agrees(self) -> bool | None:
+        """Whether rounding explains every difference from NumPy. None if nothing was compared."""
+        return all(difference.is_rounding for difference in self.differences) if self.differences else None
 
     def __repr__(self) -> str:
-        return f"<Measurement: {'at least ' * self.is_lower_bound}{self.speedup:.3g}x NumPy, max_ulp={self.max_ulp}>"
+        if self.unmeasured and not self.timings:
+            return f"<Measurement: none, because {self.unmeasured[0][1]}>"
+        bound = "at least " * self.is_lower_bound
+        return f"<Measurement: {bound}{self.speedup:.3g}x NumPy, max_ulp={self.max_ulp}>"
 
 
 class _TimeIsUp(BaseException):
@@ -80,11 +118,15 @@ class _TimeIsUp(BaseException):
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
+    """Raises `_TimeIsUp` between two Python instructions. Signals would work only on the main thread."""
     thread, lock = ctypes.c_ulong(threading.get_ident()), threading.Lock()
     interrupt = ctypes.pythonapi.PyThreadState_SetAsyncExc
-    timer = threading.Timer(
-        seconds, lambda: lock.acquire(blocking=False) and interrupt(thread, ctypes.py_object(_TimeIsUp))
-    )
+
+    def ring() -> None:
+        if lock.acquire(blocking=False):
+            interrupt(thread, ctypes.py_object(_TimeIsUp))
+
+    timer = threading.Timer(seconds, ring)
     timer.start()
     try:
         yield
@@ -92,92 +134,83 @@ def _time_limit(seconds: float) -> Iterator[None]:
         timer.cancel()
         if not lock.acquire(blocking=False):  # the exception is on its way, and has to arrive here
             timer.join()
-            interrupt(thread, None)
 
 
 def _time(
-    replay: Replay, run: Callable[[], Any], seconds: float, is_plain: bool
-) -> tuple[list[float], dict[Any, Any]]:
+    replay: Replay, run: Callable[[], Any], seconds: float, limit: float, is_plain: bool = False
+) -> tuple[list[float], Outcome | None]:
+    """The times of several runs, and what the first one produced: None if it was stopped."""
     times: list[float] = []
+    outcome = None
     deadline = time.perf_counter() + seconds
-    while not times or (time.perf_counter() < deadline and len(times) < _MAX_RUNS):
-        replay.reset()
-        started = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - started)
-        if len(times) == 1:
-            outcome = _frozen(replay.outcome(result, is_plain))
-        del result
-    return times[1:] or times, outcome
+    try:
+        with _time_limit(limit + seconds):
+            # The first run finds caches and the allocator cold, so it counts only if another is too dear.
+            while not times or (
+                len(times) < _MAX_RUNS
+                and (time.perf_counter() < deadline or (len(times) < 3 and sum(times) < limit / 8))
+            ):
+                replay.reset()
+                started = time.perf_counter()
+                result = run()
+                times.append(time.perf_counter() - started)
+                if outcome is None:
+                    outcome = replay.outcome(result, is_plain)
+                del result
+    except _TimeIsUp:
+        pass
+    return times[1:] or times or [limit], outcome
 
 
-def _frozen(thing: Any) -> Any:
-    if isinstance(thing, dict):
-        return {key: _frozen(value) for key, value in thing.items()}
-    if isinstance(thing, (tuple, list)):
-        return [_frozen(item) for item in thing]
-    return thing.copy() if isinstance(thing, np.ndarray) else thing
+def _differences(region: Region, replay: Replay, ours: Outcome, numpys: Outcome) -> list[Difference]:
+    def compare(summed: float) -> list[Difference]:
+        return [d for key in ours for d in agreement.compare(key[1], ours[key], numpys[key], summed)]
+
+    found = compare(0.0)
+    if all(d.is_rounding for d in found) or not any(
+        op.kind.has(Trait.REDUCTION) for op in region.traced.walk()
+    ):
+        return found
+    replay.reset()
+    return compare(agreement.sum_of_magnitudes([replay.arrays, numpys]))
 
 
-def ulp_distance(a: Any, b: Any) -> float:
-    """How many floating-point numbers apart two results are, at worst. Any other difference is infinite."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        return max((ulp_distance(a[key], b[key]) for key in a.keys() & b.keys()), default=0)
-    if isinstance(a, list) and isinstance(b, list):
-        return max(map(ulp_distance, a, b), default=0) if len(a) == len(b) else math.inf
-    if not isinstance(a, (np.ndarray, np.generic, int, float, complex)):
-        return 0
-    a, b = np.asarray(a), np.asarray(b)
-    if (a.dtype, a.shape) != (b.dtype, b.shape):
-        return math.inf
-    if a.dtype.kind not in "fc":
-        return 0 if np.array_equal(a, b) else math.inf
-    differ = (a != b) & ~(np.isnan(a) & np.isnan(b))
-    a, b = a[differ], b[differ]
-    steps = np.abs(a - b) / np.spacing(np.maximum(np.abs(a), np.abs(b)))
-    return float(np.max(np.nan_to_num(steps, nan=math.inf, posinf=math.inf), initial=0))
-
-
-def _measure_region(region: Region, seconds: float, limit: float) -> RegionTiming | str:
-    replay = region.replay
-    if isinstance(replay, str):
-        return replay
-    if (variant := replay.variant(region.variant.options)) is None:
-        return "it changes an object that cannot be copied"
+def _measure_region(
+    region: Region, replay: Replay, seconds: float, limit: float, left: float
+) -> RegionTiming:
+    if region.seconds > limit * region.calls:
+        raise CannotReplay(f"one call takes more than {limit:g} s even when compiled")
+    compiled = replay.compiled(region.variant.options)
     with replay.isolated():
-        if replay.baseline is None:
-            plain = replay.plain()
-            try:
-                with _time_limit(limit + seconds):
-                    replay.baseline = _time(replay, plain, seconds, True)
-            except _TimeIsUp:
-                replay.baseline = [limit], None
-        replay.reset()
-        before = replay.outcome(None, False)
-        times, outcome = _time(replay, replay.compiled(variant), seconds, False)
+        if replay.baseline is None or (replay.baseline[1] is None and replay.baseline[0][0] < left / 2):
+            replay.baseline = _time(replay, replay.plain(), seconds, left, is_plain=True)
         baseline, expected = replay.baseline
-        # A variable that nothing reads later is not assigned by compiled code.
-        assigned = {
-            key: value
-            for key, value in outcome.items()
-            if not isinstance(key, tuple) or not _is_same(value, before[key])
-        }
-        return RegionTiming(
-            region,
-            baseline,
-            times,
-            None if expected is None else ulp_distance(assigned, expected),
-            expected is None,
-        )
-
-
-def _is_same(after: Any, before: Any) -> bool:
-    return after is before or (isinstance(after, np.ndarray) and ulp_distance(after, before) == 0)
+        times, outcome = _time(replay, compiled, seconds, limit)
+        if outcome is None:
+            raise CannotReplay(f"one call takes more than {limit:g} s with these options")
+        weight: float = region.calls
+        if region.calls > 1 and region.work_varies:
+            if replay.seconds is None:  # the run's own time is known only for the run's own options
+                is_own = region.variant.options is replay.options
+                own = times if is_own else _time(replay, replay.compiled(replay.options), seconds, limit)[0]
+                replay.seconds = median(own)
+            weight = max(region.seconds / replay.seconds, 1)
+        differences = [] if expected is None else _differences(region, replay, outcome, expected)
+    return RegionTiming(region, baseline, times, weight, differences, expected is None)
 
 
 def measure(trace: Trace, seconds: float, limit: float) -> Measurement:
-    share = seconds / max(2 * len(trace.regions), 1)
-    results = [(region, _measure_region(region, share, limit)) for region in trace.regions]
-    timings = [result for _, result in results if isinstance(result, RegionTiming)]
-    unmeasured = [(region, result) for region, result in results if isinstance(result, str)]
+    timings, unmeasured = [], []
+    share, deadline = seconds / max(2 * len(trace.regions), 1), time.perf_counter() + limit
+    for region in trace.regions:
+        if isinstance(region.replay, str):
+            unmeasured.append((region, region.replay))
+            continue
+        left = max(deadline - time.perf_counter(), min(_LEAST_LIMIT, limit))
+        try:
+            timings.append(_measure_region(region, region.replay, share, limit, left))
+        except CannotReplay as reason:
+            unmeasured.append((region, str(reason)))
+        except Exception as error:  # the user's code may have caught this in the real run
+            unmeasured.append((region, f"running it again raised {type(error).__name__}: {error}"))
     return Measurement(timings, unmeasured, trace.python_seconds, trace.compile_seconds)

@@ -1,4 +1,4 @@
-"""Runs one region again, compiled or as the user wrote it, on a snapshot. The user's own objects are never touched."""
+"""Runs one region again on a snapshot, compiled or as written. The user's own objects are never touched."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import CellType, FunctionType
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitlens import settings
-from jitlens.ir.graph import Const
+from jitlens.ir.graph import Const, Handle, Trait
 from jitlens.ops import effects
 from jitlens.records import snapshot
 from jitlens.runtime.call_site import CallSite
@@ -27,55 +27,74 @@ from jitlens.tracing import guards, regions, rewriter
 from jitlens.tracing.regions import RESULT, Fragment, Traced
 
 SNAPSHOT_BYTES = 512 * 2**20  # for one Trace
+Outcome = dict[tuple[int, str], Any]  # copies of what a run has produced, by number and name
+_GLOBAL_GENERATOR = np.random.mtrand._rand  # type: ignore[attr-defined]
 
 
-def _changed(traced: Traced, args: guards.Arguments) -> Iterator[tuple[Any, str | None]]:
-    """The objects that a graph changes: arrays and generators, and owners of variables with the name."""
+class CannotReplay(Exception):
+    """The message is the reason."""
+
+
+@dataclass(frozen=True)
+class _Change:
+    """An object that a graph changes."""
+
+    thing: Any
+    name: str
+    is_variable: bool = False  # `thing` is the owner of a variable called `name`
+
+    def read(self) -> Any:
+        if not self.is_variable:
+            return self.thing
+        kinds = {CellType: guards.Contents, dict: guards.Item}
+        return kinds.get(type(self.thing), guards.Attribute)(
+            "", guards.fixed("", self.thing), self.name
+        ).load(())
+
+
+def _changes(traced: Traced, args: guards.Arguments) -> Iterator[_Change]:
     assert traced.graph is not None
-    yield from (
-        (guard.source.load(args), None) for guard in traced.guards if isinstance(guard, guards.IsWritable)
-    )
+    for guard in traced.guards:
+        if isinstance(guard, guards.IsWritable):
+            yield _Change(guard.source.load(args), guard.source.label)
     inputs = dict(zip(traced.graph.body.params, traced.inputs))
     for op in traced.graph.walk():
-        if op.kind is effects.PUBLISH or (
-            op.kind is effects.EFFECT_CALL and op.operands and op.operands[0] in inputs
-        ):
-            owner = op.operands[0]
-            thing = (
-                owner.value
-                if isinstance(owner, Const)
-                else inputs[owner].load(args)
-                if owner in inputs
-                else None
-            )
-            if op.kind is effects.PUBLISH or isinstance(thing, snapshot.RANDOM):
-                yield thing, op.attrs["name"] if op.kind is effects.PUBLISH else None
+        if op.kind.has(Trait.EFFECT) and not op.kind.has(Trait.TERMINATOR) and op.operands:
+            owner = op.operands[0]  # of any other origin, it is an object that the region has made
+            if isinstance(owner.type, Handle) and (isinstance(owner, Const) or owner in inputs):
+                thing = owner.value if isinstance(owner, Const) else inputs[owner].load(args)
+                if op.kind is effects.PUBLISH:
+                    yield _Change(thing, op.attrs["name"], is_variable=True)
+                elif thing is not _GLOBAL_GENERATOR:  # whose state is put back instead
+                    yield _Change(thing, owner.name)
 
 
 def capture(
     site: Site, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any], room: int
 ) -> Replay | str:
     """A replay of the call that is about to be made, or the reason why there cannot be one."""
-    if not room:
-        return "no copy of its inputs was kept"
     flat, traced = (*args, *kwargs.values()), variant.traced
-    objects, keys = snapshot.reached([*(guard.source for guard in traced.guards), *traced.inputs], flat)
-    written = {id(thing) for thing, _ in _changed(traced, flat)}
-    spans = snapshot.spans(thing for thing in objects.values() if type(thing) is np.ndarray)
-    size = sum(
-        (high - low) * (1 + any(id(array) in written for array in arrays)) for low, high, arrays in spans
-    )
-    if size > room:
-        return f"copying its inputs would take {size / 2**20:,.0f} MiB, and a Trace keeps at most {SNAPSHOT_BYTES // 2**20}"
-    return Replay(site, variant, snapshot.Snapshot(objects, keys, written), flat, size)
+    try:
+        objects, keys = snapshot.reached([*(guard.source for guard in traced.guards), *traced.inputs], flat)
+        written = {id(change.thing) for change in _changes(traced, flat)}
+        size = snapshot.size(objects, written)
+        if size > room:
+            return (
+                f"a copy of its inputs would take {size / 2**20:,.0f} MiB, and only "
+                f"{room / 2**20:,.0f} of the {SNAPSHOT_BYTES / 2**20:,.0f} MiB for one Trace were left"
+            )
+        return Replay(site, variant, snapshot.Snapshot(objects, keys, written), flat, size)
+    except Exception as error:  # the user's run must go on, out of memory or not
+        return f"its inputs could not be copied ({type(error).__name__}: {error})"
 
 
 class Replay:
     def __init__(
         self, site: Site, variant: Variant, copies: snapshot.Snapshot, args: tuple[Any, ...], size: int
     ) -> None:
-        self.size, self._snapshot, self._signature = size, copies, variant.signature
-        self._history, self._reached = copy.copy(site.history), variant.traced.reached
+        self.size, self.options, self.arrays = size, variant.options, copies.arrays
+        self._snapshot, self._signature, self._reached = copies, variant.signature, variant.traced.reached
+        self._history = copy.copy(site.history)
         self._history.sizes = {source: dict(seen) for source, seen in site.history.sizes.items()}
         self._random_state = np.random.get_state(legacy=False)
         self._variants: dict[Options, Variant] = {}
@@ -89,33 +108,47 @@ class Replay:
             self._args: tuple[Any, ...] = (tuple(copies.copy(cell, always=True) for cell in args[0]),)
         else:
             assert isinstance(site, CallSite)
-            self._function, self._args = (
-                copies.copy(site.function, always=True),
-                tuple(map(copies.copy, args)),
-            )
+            self._function = copies.copy(site.function, always=True)
+            self._args = tuple(map(copies.copy, args))
         copies.seal()
-        self.baseline: Any = None  # kept here by `measurement`, because no option changes it
+        # Kept here by `measurement`, because no change of options affects them:
+        self.baseline: tuple[list[float], Outcome | None] | None = None  # plain NumPy's times and results
+        self.seconds: float | None = None  # for one call under `options`
 
     @cached_property
-    def _traced(self) -> Traced | None:
-        """The region traced again, on the copies. None if it would still change something of the user's."""
+    def _traced(self) -> Traced | str:
+        """The region traced again, on the copies."""
         self._snapshot.reset()
         if self._fragment is None:
             traced = regions.trace_call(self._function, self._args, self._signature[1], self._history)
         else:
             traced = regions.trace_fragment(self._fragment, self._args, self._history, self._reached)
         if traced.graph is None or traced.reached != self._reached:
-            return None
-        self._outputs = list(_changed(traced, self._args))
-        return traced if all(id(thing) in self._snapshot.own for thing, _ in self._outputs) else None
+            return "it does not compile in the same way on a copy of its inputs"
+        unique = {(id(change.thing), change.name): change for change in _changes(traced, self._args)}
+        self._changes = list(unique.values())
+        self._before = [change.read() for change in self._changes]
+        for change in self._changes:
+            if id(change.thing) not in self._snapshot.own:
+                return f"it changes `{change.name}`, which cannot be replaced by a copy"
+        return traced
 
-    def variant(self, options: Options) -> Variant | None:
-        if self._traced is not None and options not in self._variants:
-            self._variants[options] = Variant(self._traced, self._signature, options)
-            self.compiled(self._variants[options])
-        return self._variants.get(options)
+    def variant(self, options: Options) -> Variant:
+        """The region compiled for the copies."""
+        if isinstance(self._traced, str):
+            raise CannotReplay(self._traced)
+        if options not in self._variants:
+            variant = Variant(self._traced, self._signature, options)
+            variant.entry(None, _guards_failed)
+            self._variants[options] = variant
+        return self._variants[options]
 
-    def compiled(self, variant: Variant) -> Callable[[], Any]:
+    def compiled(self, options: Options) -> Callable[[], Any]:
+        variant = self.variant(options)
+        self._snapshot.reset()
+        # Classes are shared with the user, and so is whatever their methods read.
+        if (guard := guards.first_failure(variant.traced.guards, self._args)) is not None:
+            raise CannotReplay(f"`{guard.source.label}` has changed since the run")
         return self._bound(variant.entry(None, _guards_failed))
 
     def _bound(self, function: Callable[..., Any]) -> Callable[[], Any]:
@@ -131,14 +164,10 @@ class Replay:
         if fragment.expression is not None:
             body: list[ast.stmt] = [ast.copy_location(ast.Return(fragment.expression), fragment.node)]
         else:
-            once: Any = rewriter.parse(f"for {rewriter.PREFIX}once in (0,): pass", fragment.node)[
-                0
-            ]  # for break and continue
-            once.body += (
-                s
-                for s in fragment.block[fragment.start :][: self._reached]
-                if not isinstance(s, (ast.Global, ast.Nonlocal))
-            )
+            # A loop of one trip gives `break` and `continue` something to leave.
+            [once] = rewriter.parse(f"for {rewriter.PREFIX}once in (0,): pass", fragment.node)
+            statements = fragment.block[fragment.start :][: self._reached]
+            once.body += (s for s in statements if not isinstance(s, (ast.Global, ast.Nonlocal)))
             body = [once]
             if not context.cells:
                 return partial(exec, compile(ast.Module(body, []), context.file, "exec"), context.namespace)
@@ -164,28 +193,31 @@ class Replay:
                 yield
         finally:
             np.random.set_state(state)
+            self._snapshot.reset()  # lets go of the last run's results
 
-    def outcome(self, result: Any, is_plain: bool) -> dict[Any, Any]:
-        """Everything that a run has produced, by name."""
-        found: dict[Any, Any] = {}
-        for at, (thing, name) in enumerate(self._outputs):
-            if name is None:
-                found[at] = thing.copy() if isinstance(thing, np.ndarray) else None
-            elif name == RESULT and is_plain and isinstance(thing, CellType):
-                found[id(thing), name] = result
-            else:
-                kind = (
-                    guards.Contents
-                    if isinstance(thing, CellType)
-                    else guards.Item
-                    if isinstance(thing, dict)
-                    else guards.Attribute
-                )
-                found[id(thing), name] = kind("", guards.fixed("", thing), name).load(())
-        if self._fragment is None or self._fragment.expression is not None:
-            found["result"] = result if self._fragment is None or is_plain or result is None else result[0]
+    def outcome(self, result: Any, is_plain: bool) -> Outcome:
+        """What the run that has just ended has produced."""
+        found: Outcome = {}
+        for at, (change, before) in enumerate(zip(self._changes, self._before)):
+            is_returned = is_plain and change.name == RESULT and isinstance(change.thing, CellType)
+            value = result if is_returned else change.read()
+            # Compiled code does not assign a variable that nothing reads later.
+            if is_plain or not change.is_variable or value is not before:
+                found[at, "result" if change.name == RESULT else change.name] = _frozen(value)
+        if self._fragment is None:
+            found[-1, "result"] = _frozen(result)
+        elif self._fragment.expression is not None:
+            found[-1, "result"] = _frozen(result if is_plain else result[0])
         return found
 
 
+def _frozen(thing: Any) -> Any:
+    if isinstance(thing, dict):
+        return {key: _frozen(value) for key, value in thing.items()}
+    if isinstance(thing, (tuple, list)):
+        return [_frozen(item) for item in thing]
+    return thing.copy() if isinstance(thing, np.ndarray) else thing
+
+
 def _guards_failed(*args: Any, **kwargs: Any) -> Any:
-    raise AssertionError("a snapshot no longer fits the code that was traced on it")
+    raise CannotReplay("its inputs have changed since the run")

@@ -1,4 +1,4 @@
-"""A private copy of everything that a region can reach, which can be put back as it was after each run."""
+"""A private copy of all that a region can reach, which can be put back as it was after each run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import ctypes
 import functools
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from jitlens.decorator import Function
 from jitlens.tracing import guards
 
 _ALIGNMENT = 64
-RANDOM = (np.random.Generator, np.random.RandomState)
+_HEAP_TYPE = 0x200  # the flag of a class that is not built in
 
 
-def spans(arrays: Iterable[np.ndarray]) -> list[tuple[int, int, list[np.ndarray]]]:
-    """The stretches of memory that the arrays cover, each with the arrays in it."""
+def _spans(objects: dict[int, Any]) -> list[tuple[int, int, list[np.ndarray]]]:
+    """The stretches of memory that the arrays among the objects cover, each with the arrays in it."""
+    arrays = [a for a in objects.values() if type(a) is np.ndarray and not a.dtype.hasobject]
     found: list[tuple[int, int, list[np.ndarray]]] = []
     for array in sorted(arrays, key=byte_bounds):
         low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
@@ -29,6 +30,14 @@ def spans(arrays: Iterable[np.ndarray]) -> list[tuple[int, int, list[np.ndarray]
         else:
             found.append((low, high, [array]))
     return found
+
+
+def size(objects: dict[int, Any], written: set[int]) -> int:
+    """The bytes of a snapshot. What is written is kept twice, so that it can be put back."""
+    return sum(
+        (high - low) * (1 + any(id(array) in written for array in arrays))
+        for low, high, arrays in _spans(objects)
+    )
 
 
 def reached(
@@ -54,7 +63,8 @@ class Snapshot:
         self._objects, self._keys = objects, keys
         self._copies: dict[int, Any] = {}
         self._resets: list[Callable[[], Any]] = []
-        for low, high, arrays in spans(thing for thing in objects.values() if type(thing) is np.ndarray):
+        self.arrays: list[np.ndarray] = []
+        for low, high, arrays in _spans(objects):
             self._copy_memory(low, high, arrays, any(id(array) in written for array in arrays))
         for thing in objects.values():  # first, because their functions have to share their dicts
             if type(thing) is ModuleType and id(vars(thing)) in objects and not _is_installed(thing):
@@ -84,6 +94,7 @@ class Snapshot:
                 array.shape, array.dtype, memory, array.ctypes.data - low + shift, array.strides
             )
             twin.flags.writeable = array.flags.writeable
+            self.arrays.append(twin)
         if is_written:
             self._resets.append(functools.partial(np.copyto, memory, memory.copy()))
 
@@ -100,8 +111,7 @@ class Snapshot:
                 if key in original
             }
         )
-        start = dict(twin)
-        self._resets.append(lambda: (twin.clear(), twin.update(start)))  # type: ignore[func-returns-value]
+        self._resets += twin.clear, functools.partial(twin.update, dict(twin))
         return twin
 
     def copy(self, thing: Any, *, always: bool = False) -> Any:
@@ -121,8 +131,13 @@ class Snapshot:
         kind = type(thing)
         if kind is dict:
             return self._fill(self._keep(thing, {}), thing)
-        if kind is list or isinstance(thing, tuple) and (kind is tuple or hasattr(kind, "_fields")):
-            return list(map(self.copy, thing)) if kind is list else tuple.__new__(kind, map(self.copy, thing))
+        if kind is list:
+            twin = self._keep(thing, [])
+            twin += map(self.copy, thing)
+            self._resets += twin.clear, functools.partial(twin.extend, list(twin))
+            return twin
+        if isinstance(thing, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+            return tuple.__new__(kind, map(self.copy, thing))
         if kind is CellType:
             return self._copy_cell(thing)
         if kind is FunctionType:
@@ -139,21 +154,17 @@ class Snapshot:
             return functools.partial(
                 self.copy(thing.func), *self.copy(thing.args), **self.copy(thing.keywords)
             )
-        if isinstance(thing, RANDOM):
+        if kind is np.random.Generator:
+            return np.random.Generator(self.copy(thing.bit_generator, always=True))
+        if isinstance(thing, np.random.BitGenerator):
             twin = copy.deepcopy(thing)
-            bits = twin.bit_generator if isinstance(twin, np.random.Generator) else None
-            self._resets.append(
-                functools.partial(setattr, bits, "state", bits.state)
-                if bits
-                else functools.partial(twin.set_state, twin.get_state(legacy=False))
-            )  # type: ignore[union-attr]
+            self._resets.append(functools.partial(setattr, twin, "state", twin.state))
             return twin
-        return (
-            self._copy_instance(thing)
-            if id(thing) in self._keys
-            and not isinstance(thing, (type, np.ndarray, slice, property, staticmethod, classmethod))
-            else thing
-        )
+        if kind is np.random.RandomState:
+            twin = copy.deepcopy(thing)
+            self._resets.append(functools.partial(twin.set_state, twin.get_state(legacy=False)))
+            return twin
+        return self._copy_instance(thing) if id(thing) in self._keys else thing
 
     def _copy_cell(self, cell: CellType) -> CellType:
         twin = self._keep(cell, CellType())
@@ -172,9 +183,13 @@ class Snapshot:
 
     def _copy_instance(self, thing: Any) -> Any:
         kind = type(thing)
-        if hasattr(kind, "__del__"):
-            return thing
-        built_in = next(base for base in kind.__mro__ if not base.__flags__ & 0x200)
+        built_in: Any = next(base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE)
+        if (
+            hasattr(kind, "__del__")
+            or built_in not in (object, SimpleNamespace)
+            or kind.__module__ == "builtins"
+        ):
+            return thing  # a copy would run the user's code, or lack what the built-in base holds
         twin = self._keep(thing, built_in.__new__(kind))
         if kind.__dictoffset__:
             self._fill(self._keep(vars(thing), vars(twin)), vars(thing))

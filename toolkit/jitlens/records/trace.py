@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,12 @@ from jitlens import settings
 from jitlens.cpu import machine
 from jitlens.errors import Location
 from jitlens.ir import printer
-from jitlens.ir.graph import Graph
+from jitlens.ir.graph import Graph, Trait, Value
 from jitlens.loops import printer as loop_printer
 from jitlens.passes import pipeline
 from jitlens.passes.log import PassRecord
 from jitlens.records import dot, measurement
-from jitlens.records.replay import Replay
+from jitlens.records.replay import CannotReplay, Replay
 from jitlens.runtime.variant import Variant
 
 STAGES = ("traced", "optimized", "loops", "llvm", "asm", "dot")
@@ -45,6 +46,7 @@ class Region:
     last_line: int
     recompiles: list[str]  # why it had to be compiled again, each time
     replay: Replay | str = field(repr=False)  # or why there is none
+    was_cached: bool = False  # an earlier run had compiled it
     calls: int = 0
     seconds: float = 0.0  # in all those calls
 
@@ -74,6 +76,25 @@ class Region:
         return list(dict.fromkeys(map(str, self.variant.traced.guards)))
 
     @cached_property
+    def work_varies(self) -> bool:
+        """Whether one call may do much more than another."""
+        return any(
+            op.kind.has(Trait.LOOP)
+            or any(isinstance(size, Value) for value in (*op.operands, *op.results) for size in value.shape)
+            or len(op.blocks) > 1
+            for op in self.traced.walk()
+        )
+
+    def with_options(self, changes: dict[str, Any]) -> Region:
+        old = self.variant
+        if (chosen := old.options.changed(changes)) is old.options:
+            return self
+        if isinstance(self.replay, Replay):
+            with suppress(CannotReplay):  # measuring will say why
+                return replace(self, variant=self.replay.variant(chosen), was_cached=False)
+        return replace(self, variant=Variant(old.traced, old.signature, chosen), was_cached=False)
+
+    @cached_property
     def passes(self) -> list[PassRecord]:
         """The pipeline runs again for this, so that compiling need not copy the graph after each pass."""
         return pipeline.optimize(self.traced, self.variant.options, keep_graphs=True)[1]
@@ -98,7 +119,7 @@ def _check_stage(stage: str) -> None:
 
 @dataclass(eq=False)
 class Trace:
-    """What happened in one call or cell: its result, the regions that were compiled, and the lines that were not."""
+    """One call or cell: its result, the regions that were compiled, and the lines that were not."""
 
     result: Any = field(repr=False)
     regions: list[Region]
@@ -107,11 +128,16 @@ class Trace:
     python_seconds: float = 0.0
 
     def __repr__(self) -> str:
-        return f"<Trace: {len(self.regions)} compiled regions, {len(self.python_lines)} lines in Python>"
+        return f"<Trace: compiled regions {len(self.regions)}, lines in Python {len(self.python_lines)}>"
 
     @property
     def compile_seconds(self) -> float:
         return sum(region.compile_seconds for region in self.regions)
+
+    @property
+    def snapshot_bytes(self) -> int:
+        """The memory that copies of the regions' inputs take."""
+        return sum(region.replay.size for region in self.regions if isinstance(region.replay, Replay))
 
     def ir(self, stage: str = "optimized") -> str:
         """The text of all regions at one stage: "traced", "optimized", "loops", "llvm", "asm" or "dot"."""
@@ -121,19 +147,14 @@ class Trace:
         return "\n".join(region.ir(stage) for region in self.regions)
 
     def with_options(self, **changes: Any) -> Trace:
-        """The same run compiled with other options. No code of the user's runs, and this Trace stays as it is."""
+        """The same run compiled with other options. Nothing runs, and this Trace stays as it is."""
         changes = settings.validate(changes)
-        regions = []
-        for region in self.regions:
-            old, replay = region.variant, region.replay
-            chosen = old.options.changed(changes)
-            variant = replay.variant(chosen) if isinstance(replay, Replay) else None
-            regions.append(replace(region, variant=variant or Variant(old.traced, old.signature, chosen)))
+        regions = [region.with_options(changes) for region in self.regions]
         return replace(self, regions=regions, options=self.options | changes)
 
     def measure(self, seconds: float = 0.4, limit: float = 5.0) -> measurement.Measurement:
         """Time the regions against plain NumPy, on copies of their inputs.
 
-        Repeats take about `seconds` in all. A run of plain NumPy is stopped after `limit` seconds.
+        Repeats take about `seconds` in all. Plain NumPy is stopped after `limit` seconds.
         """
         return measurement.measure(self, seconds, limit)

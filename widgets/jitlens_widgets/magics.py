@@ -1,0 +1,162 @@
+"""`%%trace` and `%trace`."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import gc
+import inspect
+from collections import OrderedDict
+from collections.abc import Hashable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from IPython.core import magic
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
+
+from jitlens import settings
+from jitlens.decorator import Function
+from jitlens.records import recorder, replay
+from jitlens.records.trace import Trace
+from jitlens.runtime.cell import cell_program
+from jitlens.tracing.source import is_library
+from jitlens_widgets import flags, tracebacks, verdict, view
+
+if TYPE_CHECKING:
+    from jitlens_widgets.explorer import Explorer
+
+MAX_EXPLORERS = 32
+_WORTH_COLLECTING = 16 * 2**20  # bytes of snapshots, for which a garbage collection is not too dear
+
+
+@magic.magics_class
+class TraceMagics(magic.Magics):
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self.explorers: OrderedDict[Hashable, Explorer] = OrderedDict()  # the live ones, oldest first
+
+    @magic.no_var_expand
+    @magic.output_can_be_silenced
+    @magic.needs_local_scope
+    @magic.line_cell_magic
+    def trace(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
+        """Run NumPy code once, compiled, and show what the compiler did and what that gained.
+
+        ::
+
+            %%trace [-q] [-o NAME] [--device D] [--on OPTION ...] [--off OPTION ...] [--tab TAB]
+            %trace [the same flags] step(u, 0.1)
+
+        -q               only run the code: show, measure and copy nothing
+        -o NAME          store the Trace in the variable NAME
+        --device D       cpu, cpu:0 or auto
+        --on, --off      switch options, such as `--off fusion --on fast_math`
+        --tab TAB        the tab to open: graph, source, passes, ir or speed
+        """
+        chosen = flags.parse(line, code_follows=cell is None)
+        code = chosen.code if cell is None else cell
+        key = self._identity(code, is_whole_cell=cell is not None)
+        self._retire(key)
+        namespace = self.shell.user_ns
+        if local_ns is not None and local_ns is not namespace:
+            namespace = namespace | local_ns
+        result, trace = self._run(code, namespace, chosen, is_line=cell is None)
+        if chosen.name is not None:
+            self.shell.user_ns[chosen.name] = trace
+        if trace is not None and not chosen.quiet:
+            self._show_last(trace, chosen.tab, key)
+        return result
+
+    def _run(
+        self, code: str, namespace: dict[str, Any], chosen: flags.Flags, *, is_line: bool
+    ) -> tuple[Any, Trace | None]:
+        text = self.shell.transform_cell(code)
+        file = self._file_name(text, code)
+        futures = self.shell.compile.flags & __future__.annotations.compiler_flag
+        with settings.options(**chosen.options):
+            if chosen.quiet and chosen.name is None:
+                return cell_program(text, file, namespace, futures).run(), None
+            if is_line and (call := _call_of_function(text, file, namespace)) is not None:
+                trace = recorder.record_call(*call, snapshots=not chosen.quiet)
+            else:
+                trace = recorder.record_cell(
+                    text, file, namespace, {}, snapshots=not chosen.quiet, flags=futures
+                )
+        return trace.result, trace
+
+    @property
+    def _execution(self) -> Any:
+        """IPython's record of the cell that is running, if one is."""
+        return self.shell.displayhook.exec_result
+
+    def _file_name(self, text: str, code: str) -> str:
+        """One name for all runs of the same text, since its compiled code is reused and carries the name."""
+        file = self.shell.compile.cache(text, 0, raw_code=code)
+        count = getattr(self._execution, "execution_count", None) or self.shell.execution_count
+        self.shell.compile._filename_map[file] = count  # so that tracebacks say `Cell In[count]`
+        return str(file)
+
+    def _identity(self, code: str, *, is_whole_cell: bool) -> Hashable:
+        """What stays the same when the user runs this cell again, perhaps after editing it."""
+        cell_id = self._execution and self._execution.info.cell_id
+        return cell_id if cell_id and is_whole_cell else (cell_id, code)
+
+    def _retire(self, key: Hashable) -> None:
+        if (explorer := self.explorers.pop(key, None)) is not None:
+            size = explorer.trace.snapshot_bytes
+            explorer.close()
+            if size >= _WORTH_COLLECTING:
+                gc.collect()  # copied functions and their globals refer to each other
+
+    def _show_last(self, trace: Trace, tab: str, key: Hashable) -> None:
+        """The cell's own value and plots come first, and do not wait for the measurement."""
+
+        def show() -> None:
+            self.shell.events.unregister("post_execute", show)
+            self._show(trace, tab, key)
+
+        if self._execution is None:
+            self._show(trace, tab, key)
+        else:
+            self.shell.events.register("post_execute", show)
+
+    def _show(self, trace: Trace, tab: str, key: Hashable) -> None:
+        if "text/html" not in self.shell.display_formatter.active_types:  # type: ignore[union-attr]
+            display({"text/plain": verdict.summary(trace, view.measure(trace))}, raw=True)
+            return
+        from jitlens_widgets.explorer import Explorer
+
+        self._retire(key)
+        self.explorers[key] = explorer = Explorer(trace, tab)
+        while len(self.explorers) > MAX_EXPLORERS or (
+            sum(live.trace.snapshot_bytes for live in self.explorers.values()) > 2 * replay.SNAPSHOT_BYTES
+        ):
+            self._retire(next(iter(self.explorers)))
+        display(explorer)
+
+
+def _call_of_function(
+    text: str, file: str, namespace: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """The function and arguments, if `text` calls one of the user's. Making the arguments is not traced."""
+    match compile(text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True):
+        case ast.Module([ast.Expr(ast.Call(func=ast.Name(name) | ast.Attribute(ast.Name(name))) as call)]):
+            found = namespace.get(name)
+        case _:
+            return None
+    if isinstance(call.func, ast.Attribute):
+        found = inspect.getattr_static(found, call.func.attr, None)  # a property must not run twice
+    found = found.__func__ if isinstance(found, MethodType) else found
+    if not (isinstance(found, Function) or isinstance(found, FunctionType) and not is_library(found, None)):
+        return None
+    collect = ast.parse("lambda function, /, *args, **kwargs: (function, args, kwargs)", mode="eval").body
+    collecting = ast.copy_location(ast.Call(collect, [call.func, *call.args], call.keywords), call)
+    return eval(compile(ast.Expression(collecting), file, "eval", dont_inherit=True), namespace)
+
+
+def register_magics(shell: InteractiveShell) -> None:
+    shell.register_magics(TraceMagics(shell))
+    tracebacks.hide_frames(shell, TraceMagics._run.__code__)

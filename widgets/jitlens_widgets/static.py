@@ -1,0 +1,51 @@
+"""The output that a saved notebook keeps: it needs no kernel, script or style sheet, and no trust."""
+
+from __future__ import annotations
+
+import base64
+from html import escape
+
+from jitlens_widgets import layout, markup, plot, verdict
+from jitlens_widgets.tabs import graph
+from jitlens_widgets.view import View
+
+
+def _image(svg: str, description: str, style: str = "") -> str:
+    data = base64.b64encode(svg.encode()).decode()
+    return f'<img alt="{description}" style="max-width: 100%;{style}" src="data:image/svg+xml;base64,{data}">'
+
+
+def _graphs(view: View) -> str:
+    try:
+        pictures = graph.pictures(view.region, list(graph.SIDES))
+    except layout.LayoutError as error:
+        return markup.message(str(error))
+    return "".join(
+        f'<div style="display: inline-block; vertical-align: top; max-width: 48%; margin-right: 1%">'
+        f"<p>{caption}</p>{_image(svg, caption, ' max-height: 560px')}</div>"
+        for caption, svg in pictures
+    )
+
+
+def bundle(view: View) -> dict[str, str]:
+    """The verdict, the plot, the graphs and the lines that ran in Python."""
+    if view.measurement is None:
+        return {"text/html": '<div class="jl-static">Not measured.</div>', "text/plain": "Not measured."}
+    trace = view.trace
+    parts = [f"<p>{markup.verdict_line(verdict.judge(trace, view.measurement))}</p>"]
+    if view.measurement.timings:
+        parts.append(f"<p>{_image(plot.to_svg(view.tried, view.current, themed=False), 'Speed plot')}</p>")
+    if trace.regions:
+        name = escape(verdict.region_name(view.region))
+        parts.append(f"<details open><summary>Graph of {name}</summary>{_graphs(view)}</details>")
+    if trace.python_lines:
+        items = "".join(
+            f"<li>Line {line.line}, <code>{escape(line.text)}</code>: {markup.prose(line.reason)}</li>"
+            for line in trace.python_lines
+        )
+        count = verdict.counted(len(trace.python_lines), "line")
+        parts.append(f"<details><summary>{count} ran in Python</summary><ul>{items}</ul></details>")
+    return {
+        "text/html": f'<div class="jl-static">{"".join(parts)}</div>',
+        "text/plain": verdict.summary(trace, view.measurement),
+    }
