@@ -123,11 +123,14 @@ class _Blocked:
         if first.sharing is Sharing.COLUMNS and first.split is first.loops[-1]:
             columns = f.div(schedule.WIDE // 2, f.max(self.host.size(product(first.scale)), 1))
             return f.max(f.max(columns, f.div(self.rows, 4 * self.threads)), 1)
+        jams = any(n.target.base.is_array for n in self.partials) or any(
+            n.factor is not None and len(n.loops) == 2 for n in self.kernel.nests
+        )
         # Without scratch nothing has to stay in cache, and longer blocks cost less to start.
         elements = BLOCK if self.kernel.scratch else 2 * BLOCK
         rows = f.max(
             f.div(elements, f.max(self.host.size(self.kernel.row_work), 1)),
-            8 if any(n.target.base.is_array for n in self.partials) else 1,
+            8 if jams else 1,
         )
         return rows // 8 * 8 if isinstance(rows, int) and rows > 8 else rows
 

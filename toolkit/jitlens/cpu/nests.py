@@ -12,13 +12,14 @@ import numpy as np
 from jitlens.cpu import instructions, machine
 from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, in_order, spill
 from jitlens.cpu.llvm import Int, Reg, Variable
+from jitlens.ir import access
 from jitlens.ir.sizes import at_most
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number
 from jitlens.loops.lowering import Address, Nest
 
 _UNROLLED = 4  # trips of a scalar loop that are written out
-_JAMMED = 4  # rows that one pass adds to an accumulator in memory
+_JAMMED, _LONG_ROW = 4, 64  # rows in one pass, and the length from which their dot products gain from that
 _SEGMENT, _BATCH = (
     16,
     16,
@@ -128,20 +129,40 @@ class NestPrinter(Elements):
         elif depth == last:
             self._call_library(point) if self.nest.value is None else self._stores([point])
         else:
-            if (
-                depth == last - 1
-                and loop.reduced
-                and len(self.varying) < 12
-                and (span.most or _JAMMED) >= _JAMMED
-            ):
-                jammed, span = self._cut(span, _JAMMED)
-                rows = lambda at: [self._advance(point, depth, self.f.add(at, k)) for k in range(_JAMMED)]  # noqa: E731
-                self._each(jammed, _JAMMED, lambda at: self._stores(rows(at)))
+            if depth == last - 1 and len(self.varying) < 12 and (span.most or _JAMMED) >= _JAMMED:
+                span = self._jam(depth, point, span)
             if span.trips == 1:
                 return self._nest(depth + 1, self._advance(point, depth, span.start))
             if span.trips != 0:
                 with self.f.count(span.start, span.stop) as index:
                     self._nest(depth + 1, self._advance(point, depth, index))
+
+    def _jam(self, depth: int, point: Point, span: Span) -> Span:
+        """Do several rows in one pass, where they share an accumulator or a vector. Gives the rows that are left."""
+        is_long = access.estimate(self.inner.extent) >= _LONG_ROW
+        dots = self.in_registers == depth + 1 and self.nest.factor is not None and self.simd and is_long
+        if not (dots or self.loops[depth].reduced):
+            return span
+
+        def rows(first: Int) -> None:
+            points = [self._advance(point, depth, self.f.add(first, k)) for k in range(_JAMMED)]
+            self._dots(points) if dots else self._stores(points)
+
+        jammed, rest = self._cut(span, _JAMMED)
+        self._each(jammed, _JAMMED, rows)
+        return rest
+
+    def _dots(self, points: list[Point]) -> None:
+        totals = [self._accumulator(1) for _ in points]
+        self._reduce_run(points, self.spans[self.inner], totals)
+        old = expr.parts(lowering.load(self.nest.target))
+        for point, total in zip(points, totals):
+            result = _get(total)
+            self._store(
+                point,
+                self._combine([self._load(point, e, 1) for e in old], result) if self.accumulate else result,
+                1,
+            )
 
     def _lanes(self) -> int:
         sizes = [e.dtype.itemsize for e in self.varying if e.op == "load" or e.dtype.kind == "f"]
@@ -269,15 +290,15 @@ class NestPrinter(Elements):
             return
         segment = _SEGMENT * (self._widths()[0] if self.simd else 1)
         if not self._is_rounded() or (span.most or segment + 1) <= segment:
-            self._reduce_run(point, span, total)
+            self._reduce_run([point], span, [total])
             return flush() if flush else None
         with f.count(span.start, span.stop, segment) as start:
             if not self.simd:
                 run = self._accumulator(1)
             self._reduce_run(
-                point,
+                [point],
                 Span(start, f.min(f.add(start, segment), span.stop), segment),
-                total if self.simd else run,
+                [total if self.simd else run],
             )
             if not self.simd:
                 _set(total, self._combine(_get(total), _get(run)))
@@ -285,13 +306,13 @@ class NestPrinter(Elements):
                 flush()
 
     def _is_rounded(self) -> bool:
-        return self.nest.ufunc is np.add and self.dtype.kind in "fc"
+        """Whether this is a sum that NumPy does pairwise. BLAS does not do that for a sum of products."""
+        return self.nest.ufunc is np.add and self.dtype.kind in "fc" and self.nest.factor is None
 
     def _widths(self) -> list[int]:
         lanes, most = self._lanes(), self.spans[self.inner].most
         if (
             self._is_rounded()
-            and self.nest.factor is None
             and self.dtype.kind == "f"
             and at_most(self.inner.extent, _NUMPY_RUN)
             and not self.nest.scale
@@ -303,33 +324,30 @@ class NestPrinter(Elements):
         while chains > 1 and most is not None and most < 2 * chains * lanes:
             chains //= 2
         wide = min(chains * lanes, 64)
-        is_long = (
-            most is not None and most >= 16 * wide
-        )  # then scalars can do the rest, which is less code to compile
+        is_long = most is not None and most >= 16 * wide  # scalars can do the rest, which is less code
         return [wide] if chains == 1 or is_long else [wide, lanes]
 
-    def _reduce_run(self, point: Point, span: Span, total: list[Variable]) -> None:
-        with self._segments([point], span) as ([point], span):
-            self._reduce_segment(point, span, total)
-
-    def _reduce_segment(self, point: Point, span: Span, total: list[Variable]) -> None:
+    def _reduce_run(self, points: list[Point], span: Span, totals: list[list[Variable]]) -> None:
         given = self._given()
         step = expr.parts(self._step(given))
-        for part, width in self._stages(span, self._widths()):
-            lanes = total if width == 1 else self._accumulator(width)
 
-            def body(index: Int, width: int = width, lanes: list[Variable] = lanes) -> None:
+        def body(points: list[Point], width: int, sums: list[list[Variable]], index: Int) -> None:
+            for point, lanes in zip(points, sums):
                 at = self._lane_point(point, index, width)
                 at.values.update(zip(expr.parts(given), _get(lanes)))
                 self._compute(at, in_order(step), width)
                 _set(lanes, [self._wide(at, e, width) for e in step])
 
-            self._each(part, width, body)
-            if width > 1:
-                _set(total, self._combine(_get(total), self._across(_get(lanes), width)))
+        widths = self._widths() if len(points) == 1 else [self._lanes() * (1 + (self.dtype.kind != "c"))]
+        with self._segments(points, span) as (points, span):
+            for part, width in self._stages(span, widths):
+                sums = totals if width == 1 else [self._accumulator(width) for _ in points]
+                self._each(part, width, partial(body, points, width, sums))
+                for total, lanes in zip(totals, sums) if width > 1 else ():
+                    _set(total, self._combine(_get(total), self._across(_get(lanes), width)))
 
     def _across(self, values: list[Reg], width: int) -> list[Reg]:
-        neighbours = self._widths() == [_NUMPY_LANES] and self.nest.factor is None
+        neighbours = self._is_rounded() and width == _NUMPY_LANES
         while width > 1:
             width //= 2
             halves = [

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 
 from jitlens.cpu import abi, machine
@@ -16,7 +17,17 @@ from jitlens.cpu.llvm import NULL, Function, Int, Module, Reg, pointer, reg
 from jitlens.settings import MAX_THREADS
 
 # The shared state, with what different threads write on different cache lines.
-_BUSY, _STATE, _SLEEPERS, _FLAGS, _JOB, _MUTEX, _WAKE, _CURSORS = 0, 128, 256, 264, 384, 512, 640, 768
+_BUSY, _STATE, _SLEEPERS, _FLAGS, _JOB, _CORE, _MUTEX, _WAKE, _CURSORS = (
+    0,
+    128,
+    256,
+    264,
+    384,
+    440,
+    512,
+    640,
+    768,
+)
 _OPEN, _GENERATION = (
     1 << 15,
     1 << 16,
@@ -30,6 +41,7 @@ _JOB_FIELDS = {
     "threads": "i64",
 }
 _SPINS, _YIELD_EVERY = 8192, 128  # a few hundred microseconds awake after a job
+_CORE_SET = 128  # bytes
 _SIZE = _CURSORS + 128 * MAX_THREADS
 
 
@@ -84,6 +96,24 @@ def _relax(f: Function, spins: Reg) -> None:
         f.call("i32", "sched_yield")
 
 
+def _leave_callers_core(f: Function, state: Reg) -> None:
+    """While a BLAS thread spins on the other cores, Linux wakes a worker on the caller's, where it is of no use."""
+    core = f.cast("zext", f.call("i32", "sched_getcpu"), "i64")
+    is_shared = f.binary(
+        "and", f.compare("eq", core, f.load("i64", state, _CORE)), f.compare("ult", core, 8 * _CORE_SET)
+    )
+    allowed, own = f.stack(_CORE_SET), reg(0, "i32")
+    with (
+        f.when(is_shared),
+        f.when(f.compare("eq", f.call("i32", "sched_getaffinity", own, _CORE_SET, allowed), 0)),
+    ):
+        byte = f.offset(allowed, f.div(core, 8))
+        bit = f.cast("trunc", f.binary("shl", 1, f.binary("and", core, 7)), "i8")
+        for _ in range(2):  # forbid that core, which moves the thread, and allow it again
+            f.store(f.binary("xor", f.load("i8", byte), bit), byte)
+            f.call("i32", "sched_setaffinity", own, _CORE_SET, allowed)
+
+
 def _chunk(module: Module) -> None:
     f = module.function("jl_chunk", "void", _JOB_FIELDS | {"chunk": "i64", "thread": "i64"})
     kernel, args, rows, block, chunks, _, chunk, thread = f.params
@@ -129,6 +159,9 @@ def _worker(module: Module, state: Reg) -> None:
                 f.call("i32", "feclearexcept", kinds)
             _atomic(f, "sub", state, _STATE, 1)
             spins.set(0)
+        if sys.platform == "linux":
+            with f.when(f.compare("eq", f.binary("and", spins.get(), _YIELD_EVERY - 1), 0)):
+                _leave_callers_core(f, state)
         spins.set(count := f.binary("add", spins.get(), 1))
         _relax(f, count)
         with f.when(f.compare("sgt", count, _SPINS)):
@@ -149,6 +182,8 @@ def _run(module: Module, state: Reg) -> None:
             f.store(field, state, _JOB + 8 * at)
         with f.count(0, threads) as share:
             f.store(f.div(f.mul(share, chunks), threads), state, f.add(_CURSORS, f.mul(share, 128)))
+        if sys.platform == "linux":
+            f.store(f.cast("zext", f.call("i32", "sched_getcpu"), "i64"), state, _CORE)
         _atomic(f, "add", state, _STATE, _GENERATION + _OPEN)
         with f.when(f.nonzero(_peek(f, state, _SLEEPERS))):
             f.call("i32", "pthread_mutex_lock", f.offset(state, _MUTEX))
