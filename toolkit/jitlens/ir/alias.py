@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from jitlens.ir.graph import FOR, Const, Graph, Op, Trait, Value, jumps_by_target
+from jitlens.ir.graph import Const, Graph, Op, Trait, Value, jumps_by_target
 
 
 def is_borrowed(value: Value) -> bool:
@@ -24,28 +22,34 @@ def written_by(op: Op) -> list[Value]:
     return [o.operands[0] for o in op.walk() if o.kind.has(Trait.WRITES)]
 
 
+def _incoming_arrays(ops: list[Op]) -> dict[Value, list[Value]]:
+    """What each array that a control op defines may stand for. Lists for one op's values match by position."""
+    jumps, incoming = jumps_by_target(ops), {}
+    for op in (op for op in ops if op.blocks):
+        passed = [jump.operands for jump in jumps.get(op, ())]
+        if op.kind.has(Trait.LOOP):
+            passed.append(op.operands[op.first_carried :])
+            incoming.update({result: [param] for result, param in zip(op.results, op.carried)})
+        incoming.update({slot: [values[at] for values in passed] for at, slot in enumerate(op.slots)})
+    return {value: sources for value, sources in incoming.items() if value.is_array}
+
+
 class Aliases:
+    """Answers for the graph as it was when this was made, so a pass may go on asking while it edits."""
+
     def __init__(self, graph: Graph) -> None:
-        ops = list(graph.walk())
-        self._jumps = jumps_by_target(ops)
-        self._inputs = {value: at for at, value in enumerate(graph.body.params)}
-        self._overlaps = graph.overlaps
-        self._age = {value: -1 for value in graph.body.params}
+        ops, params = list(graph.walk()), graph.body.params
+        self._overlaps = {(params[i], params[j]) for i, j in graph.overlaps}
+        self._incoming = _incoming_arrays(ops)
+        self._age = dict.fromkeys(params, -1)
         self._number(graph.body.ops)
         self._answers: dict[tuple[Value, Value], bool] = {}
-        writes = [o for o in ops if o.kind.has(Trait.WRITES)]
-        self._written = self._origins([op.operands[0] for op in writes])
-        leaving = [v for op in ops if op.kind.has(Trait.EFFECT) for v in op.operands if v.is_array]
-        self._escaping = self._origins(leaving)
         self._families: dict[Value, Value] = {}
-        params = graph.body.params
-        merged = (v for op in ops if op.blocks for v in op.defined() if v.is_array)
-        for a, b in [
-            *((params[i], params[j]) for i, j in graph.overlaps),
-            *((v, w) for v in merged for w in self._incoming(v)),
-        ]:
+        for a, b in [*self._overlaps, *((v, w) for v, sources in self._incoming.items() for w in sources)]:
             self._families[self.family(a)] = self.family(b)
+        self._written = self._origins([op.operands[0] for op in ops if op.kind.has(Trait.WRITES)])
         self._changing = set(map(self.family, self._written))
+        self._escaping = self._origins([v for op in ops if op.kind.has(Trait.EFFECT) for v in op.operands])
         self._passed = {storage(v) for op in ops if op.kind.has(Trait.LOOP) or op.target for v in op.operands}
 
     def family(self, value: Value) -> Value:
@@ -91,38 +95,26 @@ class Aliases:
             a, b = pending.pop()
             if isinstance(a, Const) or isinstance(b, Const):
                 continue
-            if a is b or (self._inputs.get(a), self._inputs.get(b)) in self._overlaps:
+            if a is b or (a, b) in self._overlaps:
                 return True
             if self._age[a] < self._age[b]:
                 a, b = b, a
             if self._age[a] == self._age[b]:
-                earlier = list(zip(self._incoming(a), self._incoming(b)))
+                earlier = list(zip(self._incoming.get(a, ()), self._incoming.get(b, ())))
             else:
-                earlier = [(value, b) for value in self._incoming(a)]
+                earlier = [(value, b) for value in self._incoming.get(a, ())]
             for x, y in earlier:
                 if (pair := (storage(x), storage(y))) not in seen:
                     seen.add(pair)
                     pending.append(pair)
         return False
 
-    def _incoming(self, value: Value) -> Iterator[Value]:
-        owner = value.op or (value.block and value.block.owner)
-        if owner is None or not owner.blocks:
-            return
-        at = (owner.results if value.op else owner.carried).index(value)
-        if value.op and owner.kind is FOR:
-            yield owner.carried[at]
-            return
-        if owner.kind.has(Trait.LOOP):
-            yield owner.operands[owner.first_carried + at]
-        yield from (jump.operands[at] for jump in self._jumps.get(owner, ()))
-
     def _origins(self, values: list[Value]) -> set[Value]:
         found: set[Value] = set()
         while values:
             if (value := storage(values.pop())) not in found:
                 found.add(value)
-                values += self._incoming(value)
+                values += self._incoming.get(value, ())
         return found
 
     def _number(self, ops: list[Op]) -> None:

@@ -175,6 +175,11 @@ class Op:
         return self.kind.has(Trait.FAILS) and not self.attrs.get("safe")
 
     @property
+    def may_raise(self) -> bool:
+        """Whether a failure shows. A Python integer that outgrows 64 bits only changes the executor."""
+        return self.may_fail and self.kind.name not in ("py.add", "py.sub", "py.mul", "py.neg")
+
+    @property
     def first_carried(self) -> int:
         """Where the carried values start among the operands of a loop."""
         return 3 if self.kind is FOR else 0
@@ -182,6 +187,11 @@ class Op:
     @property
     def carried(self) -> list[Value]:
         return self.body.params[self.kind is FOR :]
+
+    @property
+    def slots(self) -> list[Value]:
+        """The values that a jump to this op sets."""
+        return self.carried if self.kind.has(Trait.LOOP) else self.results
 
     def add_result(self, value: Value) -> Value:
         value.op = self
@@ -287,7 +297,8 @@ def _substitute_sizes(type: Type, mapping: Mapping[Value, Value]) -> Type:
     if not isinstance(type, Array) or not any(d in mapping for d in type.shape):
         return type
     sizes = (resolve(d, mapping) if isinstance(d, Value) else d for d in type.shape)
-    shape = tuple(d.value if isinstance(d, Const) else d for d in sizes)
+    # A negative length can only stand behind a check that fails.
+    shape = tuple(max(d.value, 0) if isinstance(d, Const) else d for d in sizes)
     same_fastest_axis = shape.count(1) == type.shape.count(1)
     return replace(type, shape=shape, unit=type.dense or (type.unit and same_fastest_axis))
 

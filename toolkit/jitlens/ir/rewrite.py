@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 
-from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Value, copy_values, jump
+from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Trait, Value, copy_values, jump
 
 
 def users_of(graph: Graph) -> dict[Value, list[Op]]:
@@ -34,6 +34,22 @@ def outline(kind: OpDef, ops: Sequence[Op], needed: Container[Value], users: dic
     for value in wrapper.uses():
         users.setdefault(value, []).append(wrapper)
     return wrapper
+
+
+def expand(block: Block, edit: Callable[[Op], list[Op] | None]) -> None:
+    """Put the ops that `edit` gives in place of each op, and edit those too. With None, the op stays.
+
+    Whatever comes to stand after a terminator is dropped.
+    """
+    ops: list[Op] = []
+    pending = block.ops[::-1]
+    while not (ops and ops[-1].kind.has(Trait.TERMINATOR)):
+        op = pending.pop()
+        if (others := edit(op)) is None:
+            ops.append(op)
+        else:
+            pending += reversed(others)
+    block.set_ops(ops)
 
 
 def splice(op: Op, block: Block, mapping: dict[Value, Value]) -> list[Op]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.ir.graph import FOR, INT, Const, Dim, Value
+from jitlens.ir.graph import FOR, INT, Const, Dim, Op, Value
 
 MAX_SIZE = 2**47  # no address space holds a longer axis
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
-_MAX_TERMS, _MAX_DEGREE, _PROOF_STEPS = 12, 3, 60
+_MAX_TERMS, _MAX_DEGREE, _PROOF_STEPS = 12, 3, 80
 
 Monomial = tuple[Any, ...]  # symbols, in the order of their `id`
 
@@ -88,6 +88,7 @@ class Poly:
 
 
 Size = Dim | Poly
+Bounds = Iterator[tuple[list[Size], int]]  # pairs (cases, scale): some case bounds `symbol * scale`
 ZERO = Poly({})
 
 
@@ -146,81 +147,85 @@ def same_shape(a: tuple[Dim, ...], b: tuple[Dim, ...]) -> bool:
 
 def at_most(a: Size, b: Size, *, machine: bool = False) -> bool:
     """Whether `a <= b` can be proved. With `machine`, every symbol is taken to fit 64 bits."""
-    return _nonnegative(poly(b) - a, [_PROOF_STEPS], machine)
+    return _Proof(machine).nonnegative(poly(b) - a)
 
 
 def fits_machine(size: Size) -> bool:
     return at_most(INT64_MIN, size, machine=True) and at_most(size, INT64_MAX, machine=True)
 
 
-def _nonnegative(p: Poly, steps: list[int], machine: bool) -> bool:
-    """Replace the youngest symbol by one of its bounds, until a number is left."""
-    if (number := p.constant) is not None:
-        return number >= 0
-    steps[0] -= 1
-    if steps[0] < 0:
-        return False
-    symbol = max(p.symbols(), key=lambda s: s.id)
-    slope, rest = p.split(symbol)
-    lower = _nonnegative(slope, steps, machine)
-    if not lower and not _nonnegative(-slope, steps, machine):
-        return False
-    return any(
-        all(_nonnegative(slope * bound + rest * scale + (scale - 1), steps, machine) for bound in cases)
-        for cases, scale in _bounds(symbol, lower, machine)
-    )
+class _Proof:
+    """One attempt. Its side conditions draw on the same steps, so a long chain of ops costs no more."""
 
+    def __init__(self, machine: bool) -> None:
+        self.machine, self.steps = machine, _PROOF_STEPS
 
-def _bounds(symbol: Any, lower: bool, machine: bool) -> Iterator[tuple[list[Size], int]]:
-    """Pairs `(cases, scale)`: `symbol * scale` is bounded by at least one of the cases."""
-    if isinstance(symbol, Value):
-        if symbol.op is not None:
-            yield from _result_bounds(symbol, lower)
-        elif (loop := symbol.block and symbol.block.owner) and loop.kind is FOR:
-            if symbol is loop.body.params[0]:
-                yield from _index_bounds(*map(poly, loop.operands[:3]), lower=lower)
-    if symbol.limits is not None:
-        yield [symbol.limits[not lower]], 1
-    elif machine:
-        yield [INT64_MIN if lower else INT64_MAX], 1
+    def nonnegative(self, size: Size) -> bool:
+        """Replace the youngest symbol by one of its bounds, until a number is left."""
+        p = poly(size)
+        if (number := p.constant) is not None:
+            return number >= 0
+        self.steps -= 1
+        if self.steps < 0:
+            return False
+        symbol = max(p.symbols(), key=lambda s: s.id)
+        slope, rest = p.split(symbol)
+        lower = self.nonnegative(slope)
+        if not lower and not self.nonnegative(-slope):
+            return False
+        return any(
+            all(self.nonnegative(slope * bound + rest * scale + (scale - 1)) for bound in cases)
+            for cases, scale in self._bounds(symbol, lower)
+        )
 
+    def _bounds(self, symbol: Any, lower: bool) -> Bounds:
+        if isinstance(symbol, Value):
+            if symbol.op is not None:
+                yield from self._result_bounds(symbol.op, lower)
+            elif (loop := symbol.block and symbol.block.owner) and loop.kind is FOR:
+                if symbol is loop.body.params[0]:
+                    yield from self._index_bounds(loop, lower)
+        if symbol.limits is not None:
+            yield [symbol.limits[not lower]], 1
+        elif self.machine:
+            yield [INT64_MIN if lower else INT64_MAX], 1
 
-def _index_bounds(start: Poly, stop: Poly, step: Poly, *, lower: bool) -> Iterator[tuple[list[Size], int]]:
-    a, b, c = start.constant, stop.constant, step.constant
-    if a is not None and b is not None and c and range(a, b, c):
-        ends = a, range(a, b, c)[-1]
-        yield [min(ends) if lower else max(ends)], 1
-    elif at_most(0, step):
-        yield [start if lower else stop - 1], 1
-    elif at_most(step, 0):
-        yield [stop + 1 if lower else start], 1
+    def _index_bounds(self, loop: Op, lower: bool) -> Bounds:
+        start, stop, step = map(poly, loop.operands[:3])
+        a, b, c = start.constant, stop.constant, step.constant
+        if a is not None and b is not None and c and range(a, b, c):
+            ends = a, range(a, b, c)[-1]
+            yield [min(ends) if lower else max(ends)], 1
+        elif self.nonnegative(step):
+            yield [start if lower else stop - 1], 1
+        elif self.nonnegative(-step):
+            yield [stop + 1 if lower else start], 1
 
-
-def _result_bounds(value: Value, lower: bool) -> Iterator[tuple[list[Size], int]]:
-    assert value.op is not None
-    name, operands = value.op.kind.name, value.op.operands
-    if name in ("py.min", "py.max"):
-        if lower == (name == "py.min"):
-            yield list(operands), 1
-        else:
-            yield from (([operand], 1) for operand in operands)
-    elif name == "where":
-        yield list(operands[1:]), 1
-    elif name == "index":
-        yield [0 if lower else poly(operands[1]) - 1], 1
-    elif name == "py.floordiv":
-        if (divisor := poly(operands[1]).constant or 0) > 0:
-            yield [poly(operands[0]) - (divisor - 1 if lower else 0)], divisor
-        elif at_most(0, operands[0]) and at_most(0, operands[1]):
+    def _result_bounds(self, op: Op, lower: bool) -> Bounds:
+        name, operands = op.kind.name, op.operands
+        if name in ("py.min", "py.max"):
+            if lower == (name == "py.min"):
+                yield list(operands), 1
+            else:
+                yield from (([operand], 1) for operand in operands)
+        elif name == "where":
+            yield list(operands[1:]), 1
+        elif name == "index":
+            yield [0 if lower else poly(operands[1]) - 1], 1
+        elif name == "py.floordiv":
+            if (divisor := poly(operands[1]).constant or 0) > 0:
+                yield [poly(operands[0]) - (divisor - 1 if lower else 0)], divisor
+            elif all(map(self.nonnegative, operands)):
+                yield [0 if lower else operands[0]], 1
+        elif name == "py.mod" and self.nonnegative(operands[1]):
+            yield [0 if lower else poly(operands[1]) - 1], 1
+        elif name == "py.and_":
+            masks_first = sorted(operands, key=lambda v: not isinstance(v, Const))
+            yield from (([0 if lower else v], 1) for v in masks_first if self.nonnegative(v))
+        elif name == "py.rshift" and self.nonnegative(operands[0]):
             yield [0 if lower else operands[0]], 1
-    elif name == "py.mod" and at_most(0, operands[1]):
-        yield [0 if lower else poly(operands[1]) - 1], 1
-    elif name == "py.and_":
-        yield from (([0 if lower else v], 1) for v in operands if v.type == INT and at_most(0, v))
-    elif name == "py.rshift" and at_most(0, operands[0]):
-        yield [0 if lower else operands[0]], 1
-    elif name == "py.abs" and lower:
-        yield [0], 1
-    elif name in ("cast", "py.int") and (dtype := operands[0].dtype).kind in "biu":
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        yield [low if lower else high], 1
+        elif name == "py.abs" and lower:
+            yield [0], 1
+        elif name == "py.int" and (dtype := operands[0].dtype).kind in "biu":
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            yield [low if lower else high], 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, LOOP, Array, Block, Const, Graph, Op, Trait, Value
-from jitlens.ir.sizes import same
 
 
 class InvalidGraph(AssertionError):
@@ -49,9 +48,7 @@ def _verify_types(op: Op) -> None:
     elif op.kind is JUMP:
         _require(op.target in op.ancestors(), op, "its target does not enclose it")
         assert op.target is not None
-        _verify_passing(
-            op, op.operands, op.target.carried if op.target.kind.has(Trait.LOOP) else op.target.results
-        )
+        _verify_passing(op, op.operands, op.target.slots)
     elif op.kind in (FOR, LOOP):
         _require(
             all(v.type == INT for v in op.operands[: op.first_carried]), op, "its bounds are not integers"
@@ -60,10 +57,8 @@ def _verify_types(op: Op) -> None:
         _verify_passing(op, op.carried if op.kind is FOR else [], op.results)
     elif op.kind.has(Trait.ELEMENTWISE):
         for value in op.operands[op.kind.name == "gather" :]:
-            pairs = zip(reversed(value.shape), reversed(op.result.shape))
-            static = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
-            fits = value.ndim <= op.result.ndim and all(a == 1 or same(a, b) for a, b in static)
-            _require(fits, op, "an operand does not broadcast to the result")
+            # Lengths may disagree behind a check that fails, once folding has made them numbers.
+            _require(value.ndim <= op.result.ndim, op, "an operand has more axes than the result")
 
 
 def _verify_passing(op: Op, values: list[Value], slots: list[Value]) -> None:

@@ -34,9 +34,8 @@ class _Merger:
         self.mapping: dict[Value, Value] = {}
         self.available: dict[Hashable, Op] = {}
         self.readers: dict[Value, list[tuple[Value, Hashable]]] = {}  # by family of the memory that is read
-        self.handed_on = {
-            v for op in graph.walk() if op.kind.has(Trait.EFFECT) or op.target for v in op.operands
-        }
+        leaving = (op for op in graph.walk() if op.kind.has(Trait.EFFECT | Trait.LOOP) or op.target)
+        self.handed_on = {v for op in leaving for v in op.operands}
 
     def block(self, block: Block) -> None:
         ops, added = [], []
@@ -44,6 +43,8 @@ class _Merger:
             op.substitute(self.mapping)
             if op.kind.has(Trait.LOOP | Trait.WRITES):
                 self._forget(written_by(op))
+            elif op.kind is effects.ERRSTATE:  # a repeat may now have a warning to give
+                self.available.clear()
             for inner in op.blocks:
                 self.block(inner)
             if not (op.kind.has(_UNIQUE) or op.kind in (memory.EMPTY, effects.CUSTOM_CALL)):

@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-from jitlens.ir.graph import (
-    FOR,
-    JUMP,
-    LOOP,
-    UNREACHABLE,
-    Block,
-    Const,
-    Graph,
-    Op,
-    Trait,
-    Value,
-    jumps_by_target,
-)
+from jitlens.ir.graph import FOR, JUMP, LOOP, Block, Const, Graph, Op, Trait, Value, jumps_by_target
 from jitlens.ops import effects
 from jitlens.passes.log import PassRecord
-
-_ONLY_OVERFLOW = ("py.add", "py.sub", "py.mul", "py.neg")  # for a Python integer that is no error
 
 
 def run(graph: Graph, log: PassRecord) -> None:
     for block in graph.body.blocks():
         _drop_overwritten_assignments(block, log)
     ops, values = _mark(graph)
-    kept = {op: [v in values for v in _slots(op)] for op in ops if op.blocks}
+    kept = {op: [v in values for v in op.slots] for op in ops if op.blocks}
     for block in graph.body.blocks():
         for op in block.ops:
-            if (
-                op not in ops
-                and op.kind not in (JUMP, UNREACHABLE)
-                and (block.owner is None or block.owner in ops)
-            ):
-                log.rewrite(op, f"the result of `{op.kind.name}` is never used")
+            if op not in ops and not op.kind.has(Trait.TERMINATOR):
+                if block.owner is None or block.owner in ops:
+                    log.rewrite(op, f"the result of `{op.kind.name}` is never used")
             elif op.target in kept:
                 op.operands = [v for v, keep in zip(op.operands, kept[op.target]) if keep]
         block.set_ops(op for op in block.ops if op in ops or op.kind.has(Trait.TERMINATOR))
@@ -41,10 +24,6 @@ def run(graph: Graph, log: PassRecord) -> None:
         if not all(keeps):
             log.rewrite(op, f"`{op.kind.name}` passes on a value that is never used")
             _drop_slots(op, keeps)
-
-
-def _slots(op: Op) -> list[Value]:
-    return op.carried if op.kind.has(Trait.LOOP) else op.results
 
 
 def _drop_slots(op: Op, keeps: list[bool]) -> None:
@@ -62,8 +41,7 @@ def _drop_slots(op: Op, keeps: list[bool]) -> None:
 def _is_needed(op: Op) -> bool:
     if op.kind is JUMP:
         return op.parent is not None and op.parent.owner is not op.target
-    fails = op.may_fail and op.kind.name not in _ONLY_OVERFLOW
-    return fails or op.kind is LOOP or op.kind.has(Trait.EFFECT | Trait.WRITES)
+    return op.may_raise or op.kind is LOOP or op.kind.has(Trait.EFFECT | Trait.WRITES)
 
 
 def _mark(graph: Graph) -> tuple[set[Op], set[Value]]:
@@ -77,14 +55,7 @@ def _mark(graph: Graph) -> tuple[set[Op], set[Value]]:
         if isinstance(item, Op):
             if item not in ops:
                 ops.add(item)
-                pending += (
-                    []
-                    if item.target
-                    else item.operands[: item.first_carried]
-                    if item.kind.has(Trait.LOOP)
-                    else item.operands
-                )
-                pending += () if item.blocks else item.results
+                pending += _always_used(item)
                 pending += [item.parent.owner] if item.parent and item.parent.owner else []
         elif item not in values and not isinstance(item, Const):
             values.add(item)
@@ -92,6 +63,13 @@ def _mark(graph: Graph) -> tuple[set[Op], set[Value]]:
             if (owner := item.op or (item.block and item.block.owner)) is not None:
                 pending += [owner, *_sources(item, owner, jumps.get(owner, []))]
     return ops, values
+
+
+def _always_used(op: Op) -> list[Value]:
+    """What a live op keeps alive. Values that are only passed on live or die with the slot that they go to."""
+    if op.kind.has(Trait.LOOP):
+        return op.operands[: op.first_carried]
+    return [] if op.target else op.operands if op.blocks else op.operands + op.results
 
 
 def _sources(value: Value, owner: Op, jumps: list[Op]) -> list[Value]:

@@ -24,7 +24,7 @@ def run(graph: Graph, log: PassRecord) -> None:
         if op.kind.has(Trait.LOOP):
             _unchanged_carries(op, jumps.get(op, []), mapping, log)
         elif op.kind.has(Trait.ELEMENTWISE):
-            equal = _equal_operand(op)
+            equal = _equal_operand(op, aliases)
             if equal is not None and equal.type == op.result.type and _can_share(op.result, equal, aliases):
                 mapping[op.result] = equal
                 log.rewrite(op, f"`{op.kind.name}` leaves its operand as it is")
@@ -37,14 +37,16 @@ def _can_share(result: Value, operand: Value, aliases: Aliases) -> bool:
     return not result.is_array or (aliases.is_private(result) and not aliases.may_change(operand))
 
 
-def _equal_operand(op: Op) -> Value | None:
+def _equal_operand(op: Op, aliases: Aliases) -> Value | None:
     name, operands, kind = op.kind.name, op.operands, op.result.dtype.kind
     if op.kind in (memory.COPY, memory.FILL) or name == "positive":
         return operands[0]
     if name in ("negative", "invert") and operands[0].op is not None and operands[0].op.kind is op.kind:
-        return operands[0].op.operands[0]
+        return None if aliases.may_change(operands[0]) else operands[0].op.operands[0]
     if op.kind is numbers.WHERE and isinstance(operands[0], Const) and not operands[0].is_array:
         return operands[1 if operands[0].value else 2]
+    if op.kind is numbers.WHERE and operands[1] is operands[2]:
+        return operands[1]
     if name in _NEUTRAL and (kind in "iu" or (kind == "f" and name != "py.floordiv")):
         neutral, commutes = _NEUTRAL[name]
         for other, constant in (operands, operands[::-1])[: 1 + commutes]:
