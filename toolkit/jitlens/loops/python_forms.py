@@ -40,6 +40,11 @@ def expand(op: Op, operands: Sequence[Any]) -> Form:
         return Form(Complex(*operands))
     if name in ("int", "floor", "ceil", "round"):
         return _to_integer(name, operands[0])
+    if name == "pow" and kinds == "ci":
+        return _complex_power(operands[0], int(operands[1].detail))
+    if kinds in ("ci", "ic"):  # a comparison, which Python makes without rounding the integer
+        equal = _complex(name, *(convert(x, np.dtype(complex)) for x in operands))
+        return Form(equal.value, _inexact(operands[kinds.index("i")]))
     if "c" in kinds:
         return _complex(name, *operands)
     if name in _COMPARISONS:
@@ -128,9 +133,19 @@ def _floating(name: str, a: Expr, *rest: Expr) -> Form:
     return Form(select(quotient.eq(0), call("copysign", a.like(0), a / b), rounded), gives_up)
 
 
+def _complex_power(base: Complex, exponent: int) -> Form:
+    """By repeated squaring from one, as Python does it."""
+    power = Complex(const(1, F64), const(0, F64))
+    for bit in reversed(f"{exponent:b}"):
+        power = forms.complex_product(power, base) if bit == "1" else power
+        base = forms.complex_product(base, base)
+    return Form(power, after=~is_finite(power.real) | ~is_finite(power.imag))
+
+
 def _complex(name: str, a: Complex, b: Any = None) -> Form:
     if name in ("add", "sub", "mul"):
-        return Form(forms.combine({"add": np.add, "sub": np.subtract, "mul": np.multiply}[name], a, b))  # type: ignore[arg-type]
+        ufunc = np.add if name == "add" else np.subtract if name == "sub" else np.multiply
+        return Form(forms.combine(ufunc, a, b))
     if name in ("eq", "ne"):
         return Form(forms.combine(np.equal if name == "eq" else np.not_equal, a, b))
     if name == "neg":

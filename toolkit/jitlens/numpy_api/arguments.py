@@ -61,6 +61,17 @@ def size(value: Any) -> Any:
     return value
 
 
+def items_of(t: Tracer, sequence: Any) -> tuple[Any, ...]:
+    if containers.is_dynamic_list(sequence):
+        raise NotHandled
+    return tuple(containers.items(t, sequence))
+
+
+def fixed_items(sequence: Any) -> Any:
+    """For composites: the items of a sequence whose length is known when compiling."""
+    return tuple(sequence)
+
+
 def decline() -> Any:
     """For composites: leave this call to the next rule."""
     raise NotHandled
@@ -69,3 +80,4 @@ def decline() -> Any:
 intrinsic(constant)(lambda t, value: t.constant(value, "this argument"))
 intrinsic(size)(lambda t, value: t.size(value))
 intrinsic(decline)(lambda t: decline())
+intrinsic(fixed_items)(items_of)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from jitlens.ir import layout
 from jitlens.ir.builder import as_value
 from jitlens.ir.graph import Value
 from jitlens.ir.sizes import product
-from jitlens.numpy_api.arguments import dtype_of, order_of
+from jitlens.numpy_api.arguments import axis_of, decline, dtype_of, fixed_items, order_of
 from jitlens.ops import elementwise, memory, numbers, views
 from jitlens.tracing import containers, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic, pure
@@ -37,6 +37,7 @@ def _value(t: Tracer, a: Any) -> Value:
 intrinsic("property.shape", np.shape)(lambda t, a: _value(t, a).shape)
 intrinsic("property.ndim", np.ndim)(lambda t, a: _value(t, a).ndim)
 intrinsic("property.size", np.size)(lambda t, a: numbers.dim(product(_value(t, a).shape)))
+intrinsic(np.size)(lambda t, a, axis: _value(t, a).shape[axis_of(t, axis, _value(t, a).ndim)])
 intrinsic("property.dtype")(lambda t, a: a.dtype)
 intrinsic("property.itemsize")(lambda t, a: a.dtype.itemsize)
 intrinsic("property.nbytes")(lambda t, a: numbers.dim(product(a.shape) * a.dtype.itemsize))
@@ -74,8 +75,7 @@ def _imag(t: Tracer, val: Any) -> Any:
     if not value.is_array:
         return elementwise.example(value).imag
     zeros = memory.fill(layout.fresh(value.dtype, value.shape, value.array.order), 0)
-    zeros.type = replace(zeros.array, readonly=True)
-    return zeros
+    return views.broadcast_to(zeros, zeros.shape)  # which is read-only
 
 
 @intrinsic("ndarray.conj", "ndarray.conjugate")
@@ -93,6 +93,14 @@ def _item(t: Tracer, a: Value) -> Any:
             a, lambda _: ValueError("can only convert an array of size 1 to a Python scalar")
         )
     )
+
+
+@composite("ndarray.item")
+def _item_at(a: Any, first: Any, /, *rest: Any) -> Any:
+    index = (first, *rest) if rest else first
+    if isinstance(index, tuple) and len(index) != a.ndim:
+        decline()
+    return a[index].item() if isinstance(index, tuple) else a.flat[operator.index(index)].item()
 
 
 @intrinsic("ndarray.astype", np.astype)
@@ -167,7 +175,7 @@ def _copyto(t: Tracer, dst: Any, src: Any, casting: Any = "same_kind", where: An
     memory.assign(dst, source, mask)
 
 
-for _kind in {np.dtype(code).type for code in memory.NUMERIC}:
+for _kind in {np.dtype(np.dtype(code).name).type for code in memory.NUMERIC}:
 
     @intrinsic(_kind)
     def _scalar(t: Tracer, x: Any = 0, /, *, _dtype: np.dtype = np.dtype(_kind)) -> Any:  # noqa: B008
@@ -176,13 +184,9 @@ for _kind in {np.dtype(code).type for code in memory.NUMERIC}:
         value = memory.unwrap(_value(t, x))
         if value.is_array:
             return _asarray(t, value, _dtype)
-        return t.known(
-            memory.storable(value, _dtype)
-            if value.is_python or _dtype.kind == "i" and value.dtype.kind == "f"
-            else memory.cast(value, _dtype)
-        )
+        return t.known((memory.storable if value.is_python else memory.cast)(value, _dtype))
 
 
 @composite("ndarray.tolist")
 def _tolist(a: Any) -> Any:
-    return a.item() if a.ndim == 0 else [row.tolist() for row in a]
+    return a.item() if a.ndim == 0 else [row.tolist() for row in fixed_items(a)]

@@ -13,6 +13,8 @@ from jitlens.tracing import operators
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 
+_NO_WEIGHTS = np.bincount(np.zeros(0, int), np.zeros(0)).dtype  # NumPy sums no weights as integers
+
 
 def picked(array: Any, positions: Any) -> Any:
     """For composites: `array[positions]`, where the positions are known to be in bounds."""
@@ -59,6 +61,8 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
             decline()
         require(len(weights) == len(x), "The weights and list don't have the same length.")
     require(minlength >= 0, "'minlength' must not be negative")
+    if weights is not None and len(x) == 0:
+        return np.zeros(size(int(minlength)), _NO_WEIGHTS)
     # Seen as unsigned, a negative element is the largest, so one pass finds both.
     largest = x.astype(np.uint64).max(initial=0).astype(np.int64)
     require(largest >= 0, "'list' argument must have no negative elements")

@@ -1,76 +1,121 @@
-"""NumPy routines that have no kernel of ours, called from inside a region.
-
-The type of the result is found by running the routine on small made-up inputs.
-"""
+"""Routines that have no kernel of ours, called from inside a region."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
+import cmath
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jitlens.ir import layout, template
-from jitlens.ir.builder import scalar_type
-from jitlens.ir.graph import Dim, Type, Value
+from jitlens.ir import template
+from jitlens.ir.graph import BOOL, Value
+from jitlens.numpy_api import trials
 from jitlens.ops import effects, memory
-from jitlens.ops.effects import UNKNOWN
-from jitlens.tracing import containers
+from jitlens.tracing import containers, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import External, Local, retuple
 
-# The shapes of their results depend on the values in their arguments.
-_DATA_DEPENDENT = """argwhere bincount compress delete extract histogram histogram2d histogram_bin_edges histogramdd insert
-    intersect1d repeat setdiff1d setxor1d trim_zeros union1d unique unique_all unique_counts unique_inverse unique_values
-    arange linspace logspace geomspace pad tile triu_indices tril_indices linalg.lstsq"""
-_SHAPE_DEPENDENT = """all amax amin angle any append argmax argmin argpartition argsort around array_equal average bartlett
-    blackman block choose column_stack concatenate convolve corrcoef correlate count_nonzero cov cross cumprod cumsum
-    diag_indices diff digitize dstack ediff1d einsum gradient hamming hanning hstack i0 inner interp isin kaiser kron
-    lexsort max mean median min nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin
-    nanpercentile nanprod nanquantile nanstd nansum nanvar partition percentile polyder polyfit polyint polyval prod quantile
-    ravel_multi_index roll round searchsorted select sinc sort stack std sum take take_along_axis trapezoid unravel_index unwrap
-    vander var vecdot matvec vecmat vstack fix isposinf isneginf
-    linalg.cholesky linalg.cond linalg.cross linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.matrix_norm
-    linalg.matrix_power linalg.matrix_rank linalg.multi_dot linalg.norm linalg.outer linalg.pinv linalg.qr linalg.slogdet
-    linalg.solve linalg.svd linalg.svdvals linalg.tensordot linalg.tensorinv linalg.tensorsolve linalg.trace linalg.vecdot
-    linalg.vector_norm fft.fft fft.fft2 fft.fftn fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ihfft fft.irfft fft.irfft2
-    fft.irfftn fft.rfft fft.rfft2 fft.rfftn"""
-_METHODS = (
-    "argmax argmin argpartition argsort compress max mean min prod repeat round searchsorted std sum take var"
-)
-_WRITING_KEYWORDS = {"out", "overwrite_input", "copy"}
-_KEPT_SIZE, _TRUE_SIZE = (
-    8,
-    2**16,
-)  # an axis up to the first keeps its length in a trial, as do all of a small array
+# The values in their arguments decide the shapes of their results.
+_BY_VALUE = """arange argwhere bincount compress delete diag_indices extract geomspace histogram histogram2d
+    histogram_bin_edges histogramdd insert intersect1d linalg.lstsq linspace logspace pad repeat resize
+    setdiff1d setxor1d tile tril_indices triu_indices union1d unique unique_all unique_counts unique_inverse
+    unique_values"""
+_BY_SHAPE = """all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal
+    average bartlett blackman block choose clip column_stack concatenate convolve corrcoef correlate
+    count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum diag_indices_from diff digitize dot
+    dstack ediff1d einsum fix gradient hamming hanning hstack i0 inner interp isclose isin isneginf isposinf
+    kaiser kron lexsort matvec max mean median min nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax
+    nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar packbits partition
+    percentile polyadd polyder polyfit polyint polysub polyval prod quantile ravel_multi_index roll round
+    searchsorted select sort sort_complex stack std sum take take_along_axis trapezoid unpackbits
+    unravel_index unwrap vander var vecdot vecmat vstack"""
+_LINALG = """cholesky cond cross det eigh eigvalsh inv matrix_norm matrix_power matrix_rank multi_dot norm outer
+    pinv qr slogdet solve svd svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm"""
+_FFT = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
+_CMATH = "acos acosh asin asinh atan atanh cos cosh exp log log10 phase polar rect sin sinh sqrt tan tanh"
+_METHODS = """all any argmax argmin argpartition argsort choose clip compress cumprod cumsum dot max mean min
+    prod repeat round searchsorted std sum take var"""
+_IN_PLACE = "fill_diagonal place put putmask"  # these change their first argument
 
 
-def _sample(value: Value, sizes: dict[Dim, int]) -> Any:
-    """Something of the same type that most routines accept: increasing, and as a matrix positive definite."""
-    if not value.is_array:
-        number = value.dtype.type(0.5 if value.dtype.kind in "fc" else 1)
-        return number.item() if value.is_python else number
-    shape = [sizes.get(n, n) for n in value.shape]
-    sample = memory.allocate(value.array, shape)  # type: ignore[arg-type]
-    sample[...] = (
-        np.linspace(0.25, 0.75, sample.size).reshape(sample.shape)
-        if value.dtype.kind in "fc"
-        else value.dtype.kind == "b"
-    )
-    if value.ndim > 1 and value.dtype.kind != "b":
-        np.einsum("...ii->...i", sample[..., : min(sample.shape[-2:]), : min(sample.shape[-2:])])[...] += (
-            sample.shape[-1] if value.dtype.kind in "fc" else 1
-        ) % 100
-    return sample
+@dataclass
+class Routine:
+    """The rule that calls `function` when the compiled code runs."""
+
+    name: str
+    function: Callable[..., Any]
+    by_shape: bool = True
+    writes: int | None = None  # the position of an argument that it changes
+
+    def __call__(self, t: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(a, np.ufunc) and all("O" in types for types in a.types) for a in args):
+            raise NotHandled  # it wraps a Python function, which a trial must not run
+
+        def call(args: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
+            return self._call(t, list(args), dict(zip(kwargs, values)))
+
+        return t.flow.dispatch(call, args, tuple(kwargs.values()))
+
+    def _call(self, t: Tracer, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """A custom call writes to no operand, so an argument that changes is a copy, and is assigned back."""
+        place = self._written(args, kwargs)
+        shape, operands = t.flatten(plain_arguments(t, (*args, *kwargs.values())), set())
+        count, keywords, function = len(args), tuple(kwargs), self.function
+
+        def run(*values: Any) -> Any:
+            filled = list(template.fill(shape, values))
+            if place is not None:
+                filled[place] = filled[place].copy("K")
+            result = function(*filled[:count], **dict(zip(keywords, filled[count:])))
+            return result if place is None else filled[place]
+
+        target = None if place is None else [*args, *kwargs.values()][place]
+        if any(v.dtype.kind == "O" for v in operands) or not (target is None or operators.is_array(target)):
+            raise NotHandled
+        longest = max(map(_longest, getattr(shape, "items", ())), default=0)
+        model, types = trials.infer(
+            run, operands, by_shape=self.by_shape, longest=longest, with_nan="nan" in self.name
+        )
+        guarded = under_errstate(t, run)
+        results = effects.custom_call(self.name, lambda *v: trials.leaves(guarded(*v)), operands, types)
+        if target is None:
+            return _rebuild(t, model, results)
+        memory.assign(target, results[0])
+        return target if self.writes is None else None
+
+    def _written(self, args: list[Any], kwargs: dict[str, Any]) -> int | None:
+        """Where among all the arguments `out` is. One that is missed here makes the trials fail."""
+        if self.writes is not None:
+            if self.writes >= len(args):
+                raise NotHandled
+            return self.writes
+        names = [*_positional_names(self.function), *[""] * len(args)][: len(args)] + list(kwargs)
+        given = zip(names, [*args, *kwargs.values()])
+        return next((at for at, (name, a) in enumerate(given) if name == "out" and a is not None), None)
 
 
-def _leaves(result: Any) -> list[Any]:
-    return (
-        [leaf for item in result for leaf in _leaves(item)] if isinstance(result, (tuple, list)) else [result]
-    )
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some that are written in C do not say
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _longest(shape: template.Template) -> int:
+    if isinstance(shape, template.Leaf):
+        return 0
+    if isinstance(shape, template.Literal):
+        value = shape.value
+        is_whole = isinstance(value, (int, np.integer))
+        return abs(int(value)) if is_whole else len(value) if isinstance(value, range) else 0
+    return max([len(shape.items), *map(_longest, shape.items)])
 
 
 def _rebuild(t: Tracer, model: Any, values: list[Value]) -> Any:
@@ -78,30 +123,6 @@ def _rebuild(t: Tracer, model: Any, values: list[Value]) -> Any:
         return values.pop(0)
     items = tuple(_rebuild(t, item, values) for item in model)
     return t.new_local(list, items) if isinstance(model, list) else retuple(model, items)
-
-
-def _trial(run: Callable[..., Any], samples: Sequence[Any]) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            result = run(*samples)
-    except Exception:
-        return None
-    arrays = [a for a in samples if isinstance(a, np.ndarray)]
-    shares = any(
-        np.may_share_memory(leaf, a)
-        for leaf in _leaves(result)
-        if isinstance(leaf, np.ndarray)
-        for a in arrays
-    )
-    return None if shares else result
-
-
-def type_of_result(leaf: Any, shape: Sequence[Dim]) -> Type:
-    if type(leaf) is np.ndarray:
-        return layout.fresh(memory.supported(leaf.dtype), shape, layout.type_of_array(leaf).order)
-    if (number := scalar_type(leaf)) is None:
-        raise NotHandled
-    return number
 
 
 def plain_arguments(t: Tracer, thing: Any) -> Any:
@@ -112,84 +133,36 @@ def plain_arguments(t: Tracer, thing: Any) -> Any:
         if not containers.is_sequence(thing):
             raise NotHandled
         return t.new_local(list, plain_arguments(t, tuple(containers.items(t, thing))))
+    if isinstance(thing, Value) and thing.type == BOOL:
+        t.inputs.specialize_switch(thing)  # it may well choose the type of the result
     return t.size(thing)
 
 
 def under_errstate(t: Tracer, run: Callable[..., Any]) -> Callable[..., Any]:
-    return np.errstate(**dict.fromkeys(t.flow.ignored, "ignore"))(run) if t.flow.ignored else run  # type: ignore[arg-type]
+    modes: dict[str, Any] = dict.fromkeys(t.flow.ignored, "ignore")
+    return np.errstate(**modes)(run) if modes else run
 
 
-def call(
-    name: str, function: Callable[..., Any], by_shape: bool, t: Tracer, /, *args: Any, **kwargs: Any
-) -> Any:
-    """`by_shape` says that the shapes of the arguments decide those of the results."""
-    if any(kwargs[key] is not None for key in _WRITING_KEYWORDS & kwargs.keys()):
-        raise NotHandled
-    shape, operands = t.flatten(plain_arguments(t, (args, tuple(kwargs.values()))), set())
-    keywords = tuple(kwargs)
-
-    def run(*values: Any) -> Any:
-        positional, named = template.fill(shape, values)
-        return function(*positional, **dict(zip(keywords, named)))
-
-    lengths = {n for v in operands for n in v.shape}
-    static = sorted(n for n in lengths if isinstance(n, int))
-    is_static = len(static) == len(lengths) and not any(
-        v.dtype.kind in "iuO" and not v.ndim for v in operands
-    )
-    long = [n for n in static if n > _KEPT_SIZE] + [n for n in lengths if not isinstance(n, int)]
-    small = is_static and all(np.prod(v.shape) <= _TRUE_SIZE // 16 for v in operands)  # type: ignore[arg-type]
-    stand_ins: list[dict[Dim, int]] = [
-        {n: first + step * k for k, n in enumerate(long)} for first, step in ((9, 1), (14, 3))
-    ]
-    choices = [[{}]] * small + [
-        stand_ins,
-        [dict.fromkeys(long, _KEPT_SIZE)],
-        [{n: 64 for n in lengths if not isinstance(n, int)}],
-    ]
-    for sizes in choices:
-        trials = [_trial(run, [_sample(v, own) for v in operands]) for own in sizes]
-        if all(trial is not None for trial in trials):
-            break
-    else:
-        raise NotHandled
-    # A length in a trial is traced back to an argument's only where no other number could have decided it.
-    inferable = (
-        by_shape and is_static and (not sizes[0] or (sizes is stand_ins and not _mentions_a_long_size(shape)))
-    )
-    types = []
-    for leaves in zip(*map(_leaves, trials)):
-        found = [_original(seen, sizes) if inferable else UNKNOWN for seen in zip(*map(np.shape, leaves))]
-        types.append(type_of_result(leaves[0], found))
-    guarded = under_errstate(t, run)
-    return _rebuild(
-        t, trials[0], effects.custom_call(name, lambda *values: _leaves(guarded(*values)), operands, types)
-    )
+def called(function: Callable[..., Any], *args: Any) -> Any:
+    """For composites: a call of the routine itself, for the cases that they do not spell out."""
+    return function(*args)
 
 
-def _original(seen: tuple[int, ...], sizes: Sequence[dict[Dim, int]]) -> Dim:
-    if len(set(seen)) == 1:
-        return seen[0]
-    return next((n for n in sizes[0] if tuple(own[n] for own in sizes) == seen), UNKNOWN)
+intrinsic(called)(lambda t, function, *args: Routine(function.__name__, function)(t, *args))
 
 
-def _mentions_a_long_size(shape: template.Template) -> bool:
-    if isinstance(shape, template.Literal):
-        return isinstance(shape.value, (int, np.integer)) and abs(shape.value) > _KEPT_SIZE
-    return not isinstance(shape, template.Leaf) and any(map(_mentions_a_long_size, shape.items))
-
-
-def _eigen(function: Callable[..., Any], a: np.ndarray) -> tuple[Any, ...]:
-    parts = _leaves(function(a))
+def _as_complex(function: Callable[..., Any], a: np.ndarray) -> tuple[Any, ...]:
+    parts = trials.leaves(function(a))
     return parts[0].dtype.kind != "c", *(part.astype(np.result_type(part, np.complex64)) for part in parts)
 
 
 def eig(a: Any) -> Any:
-    return _eigen(np.linalg.eig, a)
+    """For composites: whether the results of `np.linalg.eig` are real, and then those results as complex."""
+    return _as_complex(np.linalg.eig, a)
 
 
 def eigvals(a: Any) -> Any:
-    return _eigen(np.linalg.eigvals, a)
+    return _as_complex(np.linalg.eigvals, a)
 
 
 _EigResult = type(np.linalg.eig(np.eye(1)))
@@ -198,34 +171,36 @@ _EigResult = type(np.linalg.eig(np.eye(1)))
 @composite(np.linalg.eig)
 def _eig(a: Any) -> Any:
     """Whether the results are real depends on the values, so both types are possible from here on."""
-    is_real, values, vectors = eig(a)
-    return _EigResult(values.real, vectors.real) if is_real else _EigResult(values, vectors)
+    is_real, values, vectors = called(eig, a)
+    return _EigResult(values.real.copy(), vectors.real.copy()) if is_real else _EigResult(values, vectors)
 
 
 @composite(np.linalg.eigvals)
 def _eigvals(a: Any) -> Any:
-    is_real, values = eigvals(a)
-    return values.real if is_real else values
+    is_real, values = called(eigvals, a)
+    return values.real.copy() if is_real else values
 
 
-@composite("ndarray.sort")
-def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None) -> None:
-    a[...] = np.sort(a, axis, kind)
+def _on_receiver(name: str, own: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(own, name)(*args, **kwargs)
 
 
-def _method(name: str) -> Callable[..., Any]:
-    return lambda own, *args, **kwargs: getattr(own, name)(*args, **kwargs)
+def _method(kind: type, name: str, by_shape: bool = True, writes: int | None = None) -> None:
+    intrinsic(f"{kind.__name__}.{name}")(Routine(name, partial(_on_receiver, name), by_shape, writes))
 
 
 def register() -> None:
-    for names, by_shape in ((_DATA_DEPENDENT, False), (_SHAPE_DEPENDENT, True)):
+    groups = [(np, _BY_VALUE), (np, _BY_SHAPE), (np, _IN_PLACE), (np.linalg, _LINALG), (np.fft, _FFT)]
+    for module, names in [*groups, (cmath, _CMATH), (math, "gamma lgamma")]:
+        prefix = f"{module.__name__}.".removeprefix("numpy.")
         for name in names.split():
-            module, _, short = name.rpartition(".")
-            function = getattr(getattr(np, module) if module else np, short)
-            intrinsic(function)(partial(call, name, function, by_shape))
-            if name in _METHODS.split():
-                intrinsic(f"ndarray.{name}")(partial(call, name, _method(name), by_shape))
-    for name in ("reduce", "reduceat"):
-        intrinsic(f"ufunc.{name}")(partial(call, name, _method(name), True))
-    for function in (eig, eigvals):
-        intrinsic(function)(partial(call, f"linalg.{function.__name__}", function, True))
+            function = getattr(*((np.linalg, name.partition(".")[2]) if "." in name else (module, name)))
+            writes = 0 if names is _IN_PLACE else None
+            intrinsic(function)(Routine(prefix + name, function, names is not _BY_VALUE, writes))
+    for name in _METHODS.split():
+        _method(np.ndarray, name, name not in _BY_VALUE.split())
+    for name in ("partition", "put", "sort"):
+        _method(np.ndarray, name, writes=0)
+    for name in ("__call__", "accumulate", "outer", "reduce", "reduceat"):
+        _method(np.ufunc, name)
+    _method(np.ufunc, "at", writes=1)

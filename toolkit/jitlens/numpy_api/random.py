@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import math
+import warnings
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,121 +14,105 @@ import numpy as np
 
 from jitlens.ir import template
 from jitlens.ir.builder import as_value, handle
-from jitlens.ir.graph import HANDLE, Value
-from jitlens.numpy_api import library
+from jitlens.ir.graph import HANDLE, Dim, Value
+from jitlens.ir.layout import is_c_contiguous
+from jitlens.numpy_api import library, trials
 from jitlens.numpy_api.arguments import decline, shape_of
+from jitlens.numpy_api.ufuncs import deliver
 from jitlens.ops import draws, effects
 from jitlens.ops.effects import UNKNOWN
-from jitlens.tracing import containers, guards, operators
-from jitlens.tracing.rules import NotHandled, composite, intrinsic
+from jitlens.tracing import calls, containers, guards, operators
+from jitlens.tracing.rules import NotHandled, composite, intrinsic, lookup
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import External, Made
 
 _LEGACY: Any = np.random.mtrand._rand  # type: ignore[attr-defined]
-_NOT_DRAWS = {"bit_generator", "bytes", "get_state", "seed", "set_state", "shuffle", "spawn"}
+_NOT_DRAWS = {
+    "bit_generator",
+    "bytes",
+    "random_integers",
+    "tomaxint",
+    "get_state",
+    "seed",
+    "set_state",
+    "shuffle",
+    "spawn",
+}
+_BY_DIMENSIONS = {"rand": "random_sample", "randn": "standard_normal"}
+_OPTIONS = {"axis", "endpoint", "replace", "shuffle", "tol"}  # these change neither dtype nor rank
+_GUESSES = ((1, 2, 3), (0.5, 0.5, 0.5), (2, 2, 2))  # of which every distribution takes one as its parameters
 
 
 def _handle(t: Tracer, generator: Any) -> Value:
-    return (
-        t.inputs.handle(generator)
-        if isinstance(generator, External)
-        else generator.value
-        if isinstance(generator, Made)
-        else handle(generator)
-    )
+    if isinstance(generator, External):
+        return t.inputs.handle(generator)
+    return generator.value if isinstance(generator, Made) else handle(generator)
 
 
-def _draw(name: str, t: Tracer, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    kind = containers.kind_of(generator)
-    method, throwaway = (
-        getattr(kind, name),
-        np.random.default_rng(0) if kind is np.random.Generator else np.random.RandomState(0),
-    )
-    if name in ("rand", "randn"):
-        name, args, kwargs = (
-            {"rand": "random_sample", "randn": "standard_normal"}[name],
-            (args or None,),
-            kwargs,
+@dataclass
+class Draw:
+    """The rule that calls a method of the generator when the compiled code runs."""
+
+    name: str
+
+    def __call__(self, t: Tracer, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.name in _BY_DIMENSIONS:
+            return Draw(_BY_DIMENSIONS[self.name])(t, generator, args or None, **kwargs)
+        kind = containers.kind_of(generator)
+        method = getattr(kind, self.name)
+        _, *bound = operators.evaluate(
+            inspect.signature(method).bind, None, *args, **kwargs
+        ).arguments.items()
+        given = dict(bound)
+        size, out = given.pop("size", None), given.pop("out", None)
+        given = {k: containers.to_array(t, v) if containers.is_sequence(v) else v for k, v in given.items()}
+        if "axis" in given:
+            given["axis"] = t.constant(given["axis"], "the axis")
+        if out is not None:
+            if (
+                size is not None
+                or "x" in given
+                or not (operators.is_array(out) and is_c_contiguous(out.array))
+            ):
+                raise NotHandled
+            size = out.shape
+        sizes = None if size is None else tuple(shape_of(t, size))
+        names, values = tuple(given), library.plain_arguments(t, tuple(given.values()))
+        shape, operands = t.flatten((values, sizes), set())
+
+        def run(own: Any, *operands: Any) -> list[Any]:
+            parameters, size = template.fill(shape, operands)
+            return [method(own, **dict(zip(names, parameters)), **({} if size is None else {"size": size}))]
+
+        sample = _sample(kind, self.name, given, sizes)
+        lengths = (
+            sizes if sizes is not None and len(sizes) == np.ndim(sample) else [UNKNOWN] * np.ndim(sample)
         )
-        method = getattr(kind, name)
-    given = dict(operators.evaluate(inspect.signature(method).bind, None, *args, **kwargs).arguments)
-    del given["self"]
-    if given.pop("out", None) is not None:
-        raise NotHandled
-    size = given.pop("size", None)
-    sizes = None if size is None else shape_of(t, size)
-    shape, operands = t.flatten(
-        library.plain_arguments(t, (tuple(given.values()), None if sizes is None else tuple(sizes))), set()
-    )
-    names = tuple(given)
-
-    def run(own: Any, *values: Any) -> list[Any]:
-        parameters, size = template.fill(shape, values)
-        return [method(own, **dict(zip(names, parameters)), **({} if size is None else {"size": size}))]
-
-    sample = _sample(method, throwaway, given, sizes)
-    known = list(sizes or ())
-    lengths = (
-        known
-        if len(known) == np.ndim(sample) and name != "choice" or np.ndim(sample) == len(known) == 1
-        else [UNKNOWN] * np.ndim(sample)
-    )
-    return effects.custom_call(
-        f"random.{name}",
-        run,
-        [_handle(t, generator), *operands],
-        [library.type_of_result(sample, lengths)],
-        effect=True,
-    )[0]
+        operands, types = [_handle(t, generator), *operands], [trials.type_of(sample, lengths)]
+        (result,) = effects.custom_call(f"random.{self.name}", run, operands, types, effect=True)
+        return deliver(result, out)
 
 
-def _sample(method: Any, generator: Any, given: dict[str, Any], sizes: Any) -> Any:
-    """A draw of the same dtype and rank, with every array and size cut down to one element."""
-
-    def small(name: str, thing: Any) -> Any:
-        if isinstance(thing, Value):
-            number = thing.dtype.type(
-                2
-                if name in ("high", "right")
-                else 0
-                if name == "left" or name == "low" and "high" in given
-                else 1
+def _sample(kind: type, name: str, given: dict[str, Any], sizes: tuple[Dim, ...] | None) -> Any:
+    """A draw of the same dtype and rank, which the values of the parameters never decide."""
+    generator = np.random.default_rng(0) if kind is np.random.Generator else np.random.RandomState(0)
+    fixed: dict[str, Any] = {} if sizes is None else {"size": (2,) * len(sizes)}
+    fixed |= {key: given[key] for key in ("axis", "dtype") if key in given}
+    parameters = {
+        key: as_value(value)
+        for key, value in given.items()
+        if operators.is_numeric(value) and key not in _OPTIONS and (name, key) != ("choice", "p")
+    }
+    for guess in _GUESSES:
+        values = {
+            key: trials.filled(
+                value, [2] * value.ndim, number if value.dtype.kind == "f" else math.ceil(number)
             )
-            return (
-                np.full((1,) * thing.ndim, number)
-                if thing.is_array
-                else number.item()
-                if thing.is_python
-                else number
-            )
-        return thing
-
-    values = {name: small(name, thing) for name, thing in given.items()}
-    if "high" in values and isinstance(given["high"], Value) != isinstance(given.get("low"), Value):
-        values["low"], values["high"] = (
-            np.full_like(values.get(k, 0), n)[()] for k, n in (("low", 0), ("high", 2))
-        )
-    if method.__name__ == "choice":
-        values.pop("p", None)
-    try:
-        return method(generator, **values, **({} if sizes is None else {"size": (1,) * len(sizes)}))
-    except Exception:
-        raise NotHandled from None
-
-
-def _with_arrays(name: str, t: Tracer, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Lists of parameters become arrays first. A list that is the size stays one."""
-    position = list(inspect.signature(getattr(containers.kind_of(generator), name)).parameters)[1:]
-
-    def convert(key: str, thing: Any) -> Any:
-        return (
-            containers.to_array(t, thing)
-            if key not in ("size", "args") and containers.is_sequence(thing)
-            else thing
-        )
-
-    args = tuple(convert(key, thing) for key, thing in zip(position + ["args"] * len(args), args))
-    return _draw(name, t, generator, *args, **{key: convert(key, thing) for key, thing in kwargs.items()})
+            for (key, value), number in zip(parameters.items(), guess)
+        }
+        with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
+            return getattr(generator, name)(**values, **fixed)
+    raise NotHandled
 
 
 def one(generator: Any, name: str, *bounds: Any) -> Any:
@@ -148,6 +136,11 @@ def _numbers(*values: Any) -> None:
         decline()
 
 
+def _is_negative(value: Any) -> Any:
+    """As NumPy tests a parameter: by the sign, which a zero has too."""
+    return math.copysign(1.0, value) < 0 and value == value
+
+
 composite("Generator.random", "RandomState.random", "RandomState.rand", "RandomState.random_sample")(
     lambda self, /: one(self, "random")
 )
@@ -157,7 +150,7 @@ composite("Generator.standard_normal")(lambda self, /: one(self, "standard_norma
 @composite("Generator.normal")
 def _normal(self: Any, /, loc: Any = 0.0, scale: Any = 1.0) -> Any:
     _numbers(loc, scale)
-    if scale < 0:
+    if _is_negative(scale):
         raise ValueError("scale < 0")
     return float(loc) + float(scale) * one(self, "standard_normal")
 
@@ -165,7 +158,7 @@ def _normal(self: Any, /, loc: Any = 0.0, scale: Any = 1.0) -> Any:
 @composite("Generator.exponential")
 def _exponential(self: Any, /, scale: Any = 1.0) -> Any:
     _numbers(scale)
-    if scale < 0:
+    if _is_negative(scale):
         raise ValueError("scale < 0")
     return float(scale) * one(self, "standard_exponential")
 
@@ -176,7 +169,7 @@ def _uniform(self: Any, /, low: Any = 0.0, high: Any = 1.0) -> Any:
     span = float(high) - float(low)
     if not abs(span) < np.inf:
         raise OverflowError("high - low range exceeds valid bounds")
-    if span < 0 and isinstance(self, np.random.Generator):
+    if _is_negative(span) and isinstance(self, np.random.Generator):
         raise ValueError("high - low < 0")
     return float(low) + span * one(self, "random")
 
@@ -195,7 +188,13 @@ def _integers(self: Any, /, low: Any, high: Any = None) -> Any:
 def _shuffle(self: Any, x: Any, /) -> None:
     if not isinstance(x, np.ndarray) or not x.ndim:
         decline()
-    x[...] = x[self.permutation(len(x))]
+    if x.size or not isinstance(self, np.random.Generator):
+        x[...] = x[self.permutation(len(x))]
+
+
+@composite("Generator.shuffle")
+def _shuffle_along(self: Any, x: Any, axis: Any) -> None:
+    self.shuffle(np.swapaxes(x, 0, axis))
 
 
 @intrinsic(np.random.default_rng)
@@ -216,23 +215,22 @@ def _default_rng(t: Tracer, seed: Any = None) -> Any:
 
 @intrinsic(np.random.seed)
 def _seed(t: Tracer, seed: Any) -> None:
-    effects.custom_call(
-        "random.seed", lambda value: np.random.seed(value) or [], [as_value(seed)], [], effect=True
-    )  # type: ignore[func-returns-value]
+    def run(value: Any) -> list[Any]:
+        np.random.seed(value)
+        return []
+
+    effects.custom_call("random.seed", run, [as_value(seed)], [], effect=True)
 
 
 def _legacy(name: str, t: Tracer, /, *args: Any, **kwargs: Any) -> Any:
-    from jitlens.tracing.calls import call
-
-    return call(t, f"RandomState.{name}", (_LEGACY, *args), kwargs)
+    return calls.call(t, f"RandomState.{name}", (_LEGACY, *args), kwargs)
 
 
 for _kind in (np.random.Generator, np.random.RandomState):
-    for _name in (name for name in vars(_kind) if not name.startswith("_") and name not in _NOT_DRAWS):
-        intrinsic(f"{_kind.__name__}.{_name}")(partial(_with_arrays, _name))
-for _name in (
-    name
-    for name in vars(np.random.RandomState)
-    if name in np.random.__all__ and name not in _NOT_DRAWS - {"shuffle"}
-):
-    intrinsic(getattr(np.random, _name))(partial(_legacy, _name))
+    for _name in vars(_kind):
+        if not _name.startswith("_") and _name not in _NOT_DRAWS:
+            intrinsic(f"{_kind.__name__}.{_name}")(Draw(_name))
+for _name in np.random.__all__:
+    _method = "random_sample" if _name in ("ranf", "sample") else _name
+    if lookup(f"RandomState.{_method}"):
+        intrinsic(getattr(np.random, _name))(partial(_legacy, _method))

@@ -117,7 +117,10 @@ def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> An
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
     a = np.asarray(a)
     if weights is None:
-        return a.mean(axis, keepdims=keepdims)
+        mean = a.mean(axis, keepdims=keepdims)
+        if mean.size == 0:
+            raise ZeroDivisionError("division by zero")
+        return mean
     weights = np.asarray(weights)
     if weights.ndim != a.ndim or weights.dtype != np.float64 or a.dtype != np.float64:
         decline()
@@ -145,7 +148,8 @@ def _first_position(a: Any, extremum: Any, axis: Any, keepdims: Any) -> Any:
     axis = normalize_axis_index(constant(axis), a.ndim)
     positions = np.arange(a.shape[axis]).reshape((a.shape[axis],) + (1,) * (a.ndim - 1 - axis))
     found = (a == extremum(a, axis, None, True)) | (a != a)
-    return np.where(found, positions, a.shape[axis]).min(axis, None, keepdims)
+    first = np.where(found, positions, a.shape[axis]).min(axis, None, keepdims)
+    return np.ascontiguousarray(first) if first.ndim > 1 else first
 
 
 @composite(np.argmax, "ndarray.argmax")
@@ -228,7 +232,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     x = x if x.dtype.kind in "fc" else x.astype(float)
     axes = x.ndim if axis is None else len(axis) if isinstance(axis, tuple) else 1
     if (ord is None and (axis is None or axes <= 2)) or (ord, axes) in (("fro", 2), (2, 1)):
-        return np.sqrt(np.sum(_squared_size(x), axis, None, None, keepdims))
+        squares = _squared_size(x) if axis is None else (x.conj() * x).real
+        return np.sqrt(np.sum(squares, axis, None, None, keepdims))
     if axes != 1 or ord not in (1, np.inf):
         decline()
     return np.abs(x).sum(axis, None, None, keepdims) if ord == 1 else np.abs(x).max(axis, None, keepdims, 0)
@@ -281,7 +286,8 @@ def _gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
     for k, step in zip(axes, spacing):
         if f.shape[k] < 2:
             raise ValueError(
-                "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements are required."
+                "Shape of array too small to calculate a numerical gradient, "
+                "at least (edge_order + 1) elements are required."
             )
         slope, front = np.empty_like(f), (slice(None),) * k
         slope[(*front, slice(1, -1))] = (along(f, k, slice(2, None)) - along(f, k, slice(None, -2))) / (
@@ -300,31 +306,10 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if x is not None:
         if np.ndim(x) != 1:
             decline()
-        dx = np.diff(x).reshape((len(x) - 1,) + (1,) * (y.ndim - 1 - axis))
+        dx = np.diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
     return (dx * (along(y, axis, slice(1, None)) + along(y, axis, slice(None, -1))) / 2.0).sum(axis)
 
 
 @composite(np.trace, "ndarray.trace")
 def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
-
-
-@composite(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x = np.asarray(x)
-    if (
-        x.ndim != 1
-        or x.dtype.kind not in "iu"
-        or x.dtype == np.uint64
-        or (weights is not None and np.ndim(weights) != 1)
-    ):
-        decline()
-    if minlength < 0 or x.min(initial=0) < 0:
-        raise ValueError("'list' argument and 'minlength' must have no negative elements")
-    if weights is not None and len(weights) != len(x):
-        raise ValueError("The weights and list don't have the same length.")
-    counts = np.zeros(
-        max(int(x.max(initial=0)) + (len(x) > 0), int(minlength)), np.intp if weights is None else float
-    )
-    np.add.at(counts, x, 1 if weights is None else np.asarray(weights, float))
-    return counts

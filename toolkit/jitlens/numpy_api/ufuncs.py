@@ -1,4 +1,4 @@
-"""Calls of ufuncs and of their methods, and the elementwise functions that are built from them."""
+"""Calls of ufuncs and of their methods."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from jitlens.errors import WouldRaise
-from jitlens.ir import layout
 from jitlens.ir.builder import as_value
 from jitlens.ir.graph import Value
-from jitlens.numpy_api.arguments import axes_of, axis_of, constant, decline, dtype_of
-from jitlens.ops import effects, elementwise, indexing, memory, reductions, views
+from jitlens.numpy_api.arguments import axes_of, axis_of, dtype_of
+from jitlens.ops import elementwise, indexing, memory, reductions, views
 from jitlens.tracing import containers, operators
-from jitlens.tracing.rules import NotHandled, composite, intrinsic
+from jitlens.tracing.rules import NotHandled, intrinsic
 from jitlens.tracing.tracer import Tracer
 
 
@@ -137,18 +136,12 @@ def accumulate(
     t: Tracer, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     array, dtype = containers.as_array(t, array), dtype_of(t, dtype)
+    if ufunc not in reductions.NATIVE or array.dtype.kind == "c" or not array.ndim:
+        raise NotHandled
     axis = axis_of(t, axis, array.ndim)
     result = memory.supported(
         operators.evaluate(ufunc.accumulate, np.ones(1, array.dtype), dtype=dtype).dtype
     )
-    if ufunc not in reductions.NATIVE or array.dtype.kind == "c":
-        type = layout.fresh(result, array.shape, array.array.order)
-        return deliver(
-            effects.custom_call(
-                f"{ufunc.__name__}.accumulate", lambda a: [ufunc.accumulate(a, axis, dtype)], [array], [type]
-            )[0],
-            out,
-        )
     return deliver(reductions.scan(ufunc, array, axis, result), out)
 
 
@@ -188,113 +181,9 @@ def _at(t: Tracer, ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> N
         and ufunc.resolve_dtypes((a.dtype, a.dtype, None))[-1] == a.dtype
     ):
         return indexing.write(selection, values[0], ufunc)
-    # Any other ufunc runs in NumPy, on a copy, because a custom call does not write to its operands.
-    shape, operands = t.flatten((indices, *operands), set())
-
-    def call(array: np.ndarray, *rest: Any) -> list[np.ndarray]:
-        ufunc.at(updated := array.copy(), *effects.template.fill(shape, rest))
-        return [updated]
-
-    memory.assign(
-        a,
-        effects.custom_call(f"{ufunc.__name__}.at", call, [a, *operands], [layout.fresh(a.dtype, a.shape)])[
-            0
-        ],
-    )
+    raise NotHandled
 
 
 @intrinsic(np.where)
 def _where(t: Tracer, condition: Any, x: Any, y: Any, /) -> Value:
     return containers.as_array(t, elementwise.where(*(containers.operand(t, v) for v in (condition, x, y))))
-
-
-@composite(np.clip, "ndarray.clip")
-def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    a = np.asarray(a)
-    low, high = a_min if min is None else min, a_max if max is None else max
-    if a.dtype.kind in "iu":  # a Python integer beyond the dtype is no bound at all
-        limits = np.iinfo(a.dtype)
-        if type(low) is int and low < limits.min:
-            low = limits.min
-        if type(high) is int and limits.bits < 64 and high > limits.max:
-            high = limits.max
-    if low is None:
-        return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
-    return np.maximum(a, low, out=out) if high is None else elementwise.CLIP(a, low, high, out=out)
-
-
-@composite(np.round, np.around, "ndarray.round")
-def _round(a: Any, decimals: Any = 0) -> Any:
-    a, decimals = np.asarray(a), constant(decimals)
-    if a.dtype.kind != "f" or abs(decimals) > 22:
-        decline()
-    if decimals == 0:
-        return np.rint(a)
-    scale = 10.0 ** abs(decimals)
-    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-
-
-@composite(np.angle)
-def _angle(z: Any, deg: Any = False) -> Any:
-    z = np.asarray(z)
-    angle = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
-    return angle * (180 / np.pi) if constant(deg) else angle
-
-
-@composite(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    b = (
-        float(b)
-        if isinstance(b, int)
-        else b
-        if isinstance(b, (float, complex))
-        else np.asarray(b, np.result_type(np.asarray(b), 1.0))
-    )
-    with np.errstate(invalid="ignore"):
-        close = np.less_equal(np.abs(np.subtract(a, b)), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(
-            a, b
-        )
-    return close | np.isnan(a) & np.isnan(b) if constant(equal_nan) else close
-
-
-@composite(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
-
-
-@composite(np.array_equal)
-def _array_equal(a1: Any, a2: Any) -> Any:
-    a1, a2 = np.asarray(a1), np.asarray(a2)
-    return a1.shape == a2.shape and bool((a1 == a2).all())
-
-
-@composite(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = np.asarray(x)
-    if x.dtype.kind != "f":
-        decline()
-    kind, limits = x.dtype.type, np.finfo(x.dtype)
-    high, low = limits.max if posinf is None else kind(posinf), limits.min if neginf is None else kind(neginf)
-    result = np.where(np.isnan(x), kind(nan), np.where(x == np.inf, high, np.where(x == -np.inf, low, x)))
-    return result if x.ndim else result[()]
-
-
-@composite(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    p, x = np.asarray(p), np.asarray(x)
-    y = np.zeros_like(x)
-    if not isinstance(constant_or_none(len(p)), int) or len(p) > 16 or p.ndim != 1:
-        decline()
-    for coefficient in tuple(p):
-        y = y * x + coefficient
-    return y
-
-
-def constant_or_none(value: Any) -> Any:
-    """For composites: `value` if it is known when compiling."""
-    return value
-
-
-intrinsic(constant_or_none)(lambda t, value: None if isinstance(value, Value) else value)

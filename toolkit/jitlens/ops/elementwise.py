@@ -24,6 +24,10 @@ def definition(ufunc: np.ufunc) -> OpDef:
     return OpDef(name if own else f"ufunc.{name}", Trait.ELEMENTWISE, lambda op, *args: ufunc(*args))
 
 
+# On scalars `**` is C's `pow`, while the ufunc takes a square root for 0.5, which differs at -inf.
+_SCALAR_POWER = OpDef(
+    "power", Trait.ELEMENTWISE, lambda op, a, b: op.result.dtype.type(a) ** op.result.dtype.type(b)
+)
 CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 
 
@@ -64,6 +68,7 @@ def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Any:
             values[at] = memory.as_dtype(value, loop[at])
     if dtype is not None and all(v.is_python for v in values):
         values = [memory.cast(v, d) for v, d in zip(values, loop)]
+    values = [_narrowed(v, d) for v, d in zip(values, loop)]
     if ufunc is np.power and loop[1].kind == "i":
         _check_exponent(values[1])
     shape, prepared = views.broadcast(values)
@@ -73,6 +78,17 @@ def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Any:
         results = effects.custom_call(ufunc.__name__, pack, prepared, types)
         return tuple(results) if ufunc.nout > 1 else results[0]
     return bind(definition(ufunc), prepared, types, loop=tuple(loop), callable=ufunc).result
+
+
+def _narrowed(value: Value, dtype: np.dtype) -> Value:
+    """A Python float that may overflow single precision is cast by itself, as it warns even beside no elements."""
+    if not value.is_python or value.dtype.kind not in "fc" or dtype.char not in "fF":
+        return value
+    return (
+        value
+        if isinstance(value, Const) and max(abs(value.value.real), abs(value.value.imag)) < 1e38
+        else memory.cast(value, dtype)
+    )
 
 
 def _operand(operand: Any, operands: tuple[Any, ...]) -> Value:
@@ -117,7 +133,10 @@ def power(base: Any, exponent: Any) -> Value:
             return apply(np.reciprocal, value)
         if exponent == 2 and value.dtype.kind == "f":
             return apply(np.square, value)
-    return apply(np.power, value, exponent)
+    result = apply(np.power, value, exponent)
+    if not value.is_array and not as_value(exponent).is_array and result.op.kind is definition(np.power):
+        result.op.kind = _SCALAR_POWER
+    return result
 
 
 def where(condition: Any, a: Any, b: Any) -> Value:
@@ -127,6 +146,7 @@ def where(condition: Any, a: Any, b: Any) -> Value:
     for value in values[1:]:
         if value.type == INT and dtype.kind in "iu":
             effects.expect(memory.in_range(value, dtype))
+    values[1:] = [_narrowed(v, dtype) for v in values[1:]]
     shape, prepared = views.broadcast(values)
     loop = (BOOL.dtype, dtype, dtype, dtype)
     return bind(numbers.WHERE, prepared, [_result_type(dtype, shape, values)], loop=loop).result

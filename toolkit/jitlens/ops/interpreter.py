@@ -60,7 +60,8 @@ class Interpreter:
                 jump = self._block(op.body)
         elif op.kind is FOR and jump[0] is op:
             index, carried, step = op.body.params[0], op.carried, values[op.operands[2]]
-            for values[index] in range(values[index] + step, values[op.operands[1]], step):
+            for position in range(values[index] + step, values[op.operands[1]], step):
+                values[index] = position
                 values.update(zip(carried, jump[1]))
                 if (jump := self._block(op.body))[0] is not op:
                     break

@@ -13,10 +13,11 @@ from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, bind
 from jitlens.ir.graph import BOOL, FLOAT, INT, PYTHON_TYPES, Const, Dim, OpDef, Scalar, Trait, Value
 from jitlens.ir.sizes import Poly, Size, at_most, fits_machine, poly
+from jitlens.ops import effects
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 LIBM = """acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh erf erfc exp exp2 expm1 fabs fmod
-    hypot lgamma log log10 log1p log2 sin sinh sqrt tan tanh""".split()
+    hypot log log10 log1p log2 sin sinh sqrt tan tanh""".split()
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs and_ or_ xor invert not_ lshift rshift".split()
 _MEANINGS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in (*_OPERATORS, *COMPARISONS)},
@@ -89,16 +90,19 @@ def apply(name: str, *operands: Any) -> Any:
     result = PYTHON_TYPES[type(example)]
     if widest == "b" and result == BOOL and name not in COMPARISONS:
         return emit(name, BOOL, *operands)
-    if name == "pow" and widest != "f" and type(operands[1]) is int and 1 <= operands[1] <= 4:
+    is_low_power = name == "pow" and type(operands[1]) is int and 1 <= operands[1] <= 4
+    if is_low_power and widest in "bi":
         power = convert(type(example), operands[0])
         for _ in range(operands[1] - 1):
             power = apply("mul", power, operands[0])
         return power
     if name == "pow" and widest == "c":
-        raise Untraceable("a power of a Python complex number", "Use np.power.")
+        if is_low_power:
+            return emit(name, result, *operands)
+        return effects.custom_call("pow", lambda a, b: [a**b], operands, [result])[0]
     common = {"b": int, "i": int, "f": float, "c": complex}[widest]
     # Python compares an int with a float exactly, without rounding the int first.
-    exact = name in COMPARISONS and widest == "f"
+    exact = name in COMPARISONS and widest in "fc"
     values = [v if exact and k == "i" else convert(common, v) for v, k in zip(operands, kinds)]
     if name in COMPARISONS and widest in "bi" and (known := _decide(name, *values)) is not None:
         return known

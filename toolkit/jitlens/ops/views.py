@@ -208,6 +208,17 @@ def ask_numpy(
     ]
 
 
+def reinterpret(source: Value, dtype: np.dtype) -> Value:
+    """The same bytes as another dtype, which may change the length of the last axis."""
+    shape, type = list(source.shape), source.array
+    if dtype.itemsize != source.dtype.itemsize and shape:
+        shape[-1] = numbers.dim(numbers.floor_divide(poly(shape[-1]) * source.dtype.itemsize, dtype.itemsize))
+        if not layout.is_c_contiguous(type):
+            type = replace(type, dense=False, unit=False)
+    type = replace(type, dtype=dtype, shape=tuple(shape))
+    return effects.custom_call("view", lambda a: [a.view(dtype)], [source], [type], aliases=True)[0]
+
+
 def known_layout(source: Value) -> np.ndarray | None:
     """An array with the same shape and strides but no memory behind it, if those are constants."""
     sizes = [poly(n).constant for n in (*source.shape, *layout.strides(source))]
