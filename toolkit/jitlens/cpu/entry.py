@@ -191,15 +191,7 @@ class Entry:
             case guards.SameSize(other=other):
                 self.require(f.compare("eq", self.number(source), self.number(other)))
             case guards.Disjoint(other=other):
-                (low, high), (other_low, other_high) = self._extent(source), self._extent(other)
-                apart = f.binary("or", f.compare("ule", high, other_low), f.compare("ule", other_high, low))
-                self.require(
-                    f.binary(
-                        "or",
-                        apart,
-                        f.binary("or", f.compare("eq", low, high), f.compare("eq", other_low, other_high)),
-                    )
-                )
+                self._are_disjoint(source, other)
             case guards.Relation(other=other):
                 self.require(
                     f.compare(
@@ -225,10 +217,10 @@ class Entry:
             return
         faster: Int = type.dtype.itemsize if type.dense else 0
         for axis in (axis for axis in reversed(type.order) if type.shape[axis] != 1):
-            size, stride = (self._field(source, field, axis) for field in (abi.SHAPE, abi.STRIDES))
+            length, stride = (self._field(source, field, axis) for field in (abi.SHAPE, abi.STRIDES))
             if type.dense:
-                self.require(f.binary("or", f.compare("eq", stride, faster), f.compare("eq", size, 1)))
-                faster = f.mul(faster, size)
+                self.require(f.binary("or", f.compare("eq", stride, faster), f.compare("eq", length, 1)))
+                faster = f.mul(faster, length)
                 continue
             if type.unit and axis == layout.fastest_axis(type):
                 self.require(f.compare("eq", stride, type.dtype.itemsize))
@@ -242,6 +234,12 @@ class Entry:
         for axis in range(0 if type.dense else len(type.shape)):
             size, stride = (self._field(source, field, axis) for field in (abi.SHAPE, abi.STRIDES))
             self.require(f.binary("or", f.nonzero(stride), f.compare("sle", size, 1)))
+
+    def _are_disjoint(self, a: Source, b: Source) -> None:
+        f, (low, high), (other_low, other_high) = self.f, self._extent(a), self._extent(b)
+        apart = f.binary("or", f.compare("ule", high, other_low), f.compare("ule", other_high, low))
+        empty = f.binary("or", f.compare("eq", low, high), f.compare("eq", other_low, other_high))
+        self.require(f.binary("or", apart, empty))
 
     def _extent(self, source: Source) -> tuple[Reg, Reg]:
         """The first byte of an array, and the one after its last."""

@@ -24,6 +24,7 @@ _CHUNKS, _SCALAR_CHUNKS, _VECTOR_CHUNKS = (
     1024,
     16,
 )  # at most; fixed, so that sums do not depend on the threads
+_IN_REGISTERS = 128  # bytes of scratch that LLVM may keep out of memory altogether
 _RELEASES_GIL = 1_000_000
 
 
@@ -77,7 +78,12 @@ def launch(host: State, op: Op) -> None:
     env, simd = Inline(host, buffers), bool(op.attrs.get("simd"))
     scratch = {base: (size * kernel.rows).constant for base, size in kernel.scratch.items()}
     if at_most(kernel.rows * kernel.row_work, BLOCK // 4) and None not in scratch.values():
-        buffers.update({base: f.stack(size or 0, 64) for base, size in scratch.items()})
+        buffers.update(
+            {
+                base: f.stack(size, 32) if size and size <= _IN_REGISTERS else f.temporary(size or 0, 64)
+                for base, size in scratch.items()
+            }
+        )
         for nest in kernel.nests:
             NestPrinter(
                 env, nest, _span(env, nest, Span(0, host.size(kernel.rows), kernel.rows.constant)), simd
@@ -136,7 +142,7 @@ class _Blocked:
 
     def _temporary(self, size: Int, most: int | None) -> Reg:
         if most is not None and most <= _STACK_SCRATCH // 4:
-            return self.f.stack(most, 64)
+            return self.f.temporary(most, 64)
         block, data = self.host.allocate_bytes(size, self.kernel.op)
         self.held.append(block)
         return data

@@ -70,11 +70,14 @@ class Function:
         self._lines: list[str] = []
         self._counter = itertools.count()
         self._open = True
+        self._used = self._peak = 0
+        self._aliasing = ""  # the alias metadata of the loads and stores that are being printed
         self.tidy = False  # whether it has scalar loops, which repay LLVM's optimizations
 
     def __str__(self) -> str:
         end = ["  unreachable"] if self._open else []
-        return "\n".join([self._head, "entry:", *self._prologue, *self._lines, *end, "}\n"])
+        start = f"entry:\n  %temporaries = alloca [{self._peak} x i8], align 64"
+        return "\n".join([self._head, start, *self._prologue, *self._lines, *end, "}\n"])
 
     def do(self, text: str) -> None:
         if not self._open:
@@ -117,18 +120,39 @@ class Function:
             made.set(initial)
         return made
 
+    def temporary(self, size: int, align: int = 8) -> Reg:
+        """Stack memory until the enclosing `statement` ends. A long function would otherwise overflow the stack."""
+        start = -(-self._used // align) * align
+        self._used = start + size
+        self._peak = max(self._peak, self._used)
+        return self.offset(Reg("ptr", "%temporaries"), start)
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        used = self._used
+        yield
+        self._used = used
+
     def offset(self, base: Reg, size: Int) -> Reg:
         return base if size == 0 else self.op("ptr", f"getelementptr i8, {base}, {reg(size)}")
 
     def load(self, type: str, base: Reg, at: Int = 0, align: int = 1) -> Reg:
-        return self.op(type, f"load {type}, {self.offset(base, at)}, align {align}")
+        return self.op(type, f"load {type}, {self.offset(base, at)}, align {align}{self._aliasing}")
 
     def store(self, value: Int, base: Reg, at: Int = 0, align: int = 1) -> None:
-        self.do(f"store {reg(value)}, {self.offset(base, at)}, align {align}")
+        self.do(f"store {reg(value)}, {self.offset(base, at)}, align {align}{self._aliasing}")
+
+    @contextmanager
+    def accessing(self, family: int) -> Iterator[None]:
+        """Tell LLVM that loads and stores of different families never touch the same memory."""
+        kind = f'!{{!"{family}", !{{!"arrays"}}, i64 0}}'
+        self._aliasing = f", !tbaa !{{{kind}, {kind}, i64 0}}"
+        yield
+        self._aliasing = ""
 
     def words(self, values: Sequence[Int]) -> Reg:
         """An array of integers or pointers on the stack."""
-        array = self.stack(8 * len(values))
+        array = self.temporary(8 * len(values))
         for at, value in enumerate(values):
             self.store(value, array, 8 * at)
         return array

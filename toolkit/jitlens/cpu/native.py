@@ -63,7 +63,7 @@ class NativeCode:
             state.exits.append(Exit(graph.body.ops[-1], "error"))
             state.exit.set(len(state.exits))
             state.result.set(f.call("ptr", "jl_take_error"))
-        printer.commit()
+        printer.assignments.commit()
         flags = f.cast("zext", state.flags.get(), "i64") if printer.warns else 0
         with f.when(f.nonzero(f.binary("or", state.exit.get(), flags)), rarely=True):
             numbers = [f.call("ptr", "PyLong_FromLongLong", n) for n in (state.exit.get(), flags)]

@@ -369,7 +369,7 @@ class NestPrinter(Elements):
         if not self._is_rounded() or runs <= _BATCH:
             yield None
             return
-        count, levels = f.variable("i64", 0), [f.stack(8 * 64) for _ in total]
+        count, levels = f.variable("i64", 0), [f.temporary(8 * 64) for _ in total]
 
         def through(routine: str, batches: Int) -> list[Reg]:
             sums = [

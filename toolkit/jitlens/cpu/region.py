@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from jitlens.cpu import abi, elements, instructions, kernels, scans
+from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
 from jitlens.cpu.state import Exit, Slot, State
 from jitlens.ir import access, layout
-from jitlens.ir.graph import FOR, FUSED, IF, Block, Const, Graph, Op, Trait, Value
+from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
 from jitlens.loops import expr, forms, lowering, python_forms
 from jitlens.loops.expr import Expr
-from jitlens.ops import draws
+from jitlens.ops import draws, numbers
 
-_UNPOLLED_TRIPS = (
-    1 << 20
-)  # an innermost loop that is provably this short is over before anybody could wait for it
+_UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
 _CALL_FUEL = 30
 # For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
 _LIBM = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan hypot".split()}
@@ -32,15 +30,8 @@ class _Target:
     depth: int  # how many of the open blocks are outside it
 
 
-@dataclass
-class _Assignment:
-    """The latest value that the region has given to a variable outside it, made into an object at the end."""
-
-    owner: Value
-    name: Any
-    which: Variable
-    held: list[Variable]
-    choices: list[tuple[Op, dict[Value, Slot]]]
+def _calls_a_library(op: Op) -> bool:
+    return forms.is_library(op) or op.kind.name.removeprefix("py.") in (*numbers.LIBM, "pow", "draw")
 
 
 def raises_flags(op: Op) -> bool:
@@ -64,7 +55,7 @@ class RegionPrinter:
         self.warns = any(map(raises_flags, graph.walk()))
         self.targets: dict[Op, _Target] = {}
         self.owned: list[dict[Value, Reg]] = []  # by open block: the memory that it has to give back
-        self.assignments: dict[Any, _Assignment] = {}
+        self.assignments = Assignments(state)
         self.live: dict[Value, None] = {}
         self.position: dict[Op, int] = {}
         self.last_use: dict[Value, int] = {}
@@ -105,10 +96,11 @@ class RegionPrinter:
         self.live = {**outer_live, **dict.fromkeys(block.params)}
         self.owned.append({v: state.arrays[v].block for v in block.params if v.is_array and own_params})
         for op in block.ops:
-            if op.kind is FUSED or access.is_kernel(op):
-                kernels.launch(state, op)
-            else:
-                self.handlers.get(op.kind.name, self._scalar)(op)
+            with self.f.statement():
+                if op.kind is FUSED or access.is_kernel(op):
+                    kernels.launch(state, op)
+                else:
+                    self.handlers.get(op.kind.name, self._scalar)(op)
             for at, value in enumerate(op.results):
                 self.live[value] = None
                 if value.is_array and not op.kind.has(Trait.VIEW) and at not in op.attrs.get("stack", ()):
@@ -158,7 +150,6 @@ class RegionPrinter:
     def _library(self, op: Op, operands: list[expr.Number]) -> None:
         state, f = self.state, self.f
         values = [elements.evaluate(state, expr.parts(x), {}) for x in operands]
-        state.spend(_CALL_FUEL)
         if op.kind.name in _LIBM and set(op.attrs["loop"]) == {expr.F64}:
             state.scalars[op.result] = [
                 f.call("double", _LIBM[op.kind.name], *(parts[0] for parts in values))
@@ -185,13 +176,16 @@ class RegionPrinter:
         self._resume_if(self.f.negate(self.state.part(op.operands[0])), op)
 
     def _on_load(self, op: Op) -> None:
-        self.state.read_scalar(op.result, self.state.address(op.operands[0], op.operands[1:]))
+        address = self.state.address(op.operands[0], op.operands[1:])
+        with self.f.accessing(self.state.aliases.family(op.operands[0]).id):
+            self.state.read_scalar(op.result, address)
 
     def _on_store(self, op: Op) -> None:
         array, value, *position = op.operands
         address = self.state.address(array, position)
-        for at, (part, dtype) in enumerate(zip(self.state.parts(value), expr.part_dtypes(array.dtype))):
-            instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
+        with self.f.accessing(self.state.aliases.family(array).id):
+            for at, (part, dtype) in enumerate(zip(self.state.parts(value), expr.part_dtypes(array.dtype))):
+                instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
 
     def _on_view(self, op: Op) -> None:
         """A view costs nothing here: its users add its offset to their addresses."""
@@ -210,6 +204,7 @@ class RegionPrinter:
 
     def _on_draw(self, op: Op) -> None:
         state, f = self.state, self.f
+        state.hold_gil()  # another thread may be drawing from the same generator
         _, capsule, *bounds = map(state.part, op.operands)
         bits = f.call("ptr", "PyCapsule_GetPointer", capsule, f.call("ptr", "PyCapsule_GetName", capsule))
         args = [bounds[0], f.sub(f.sub(bounds[1], bounds[0]), 1), 0, reg(0, "i8")] if bounds else []
@@ -302,53 +297,7 @@ class RegionPrinter:
         f.call("void", "Py_DecRef", result)
 
     def _on_publish(self, op: Op) -> None:
-        state, f, owner = self.state, self.f, op.operands[0]
-        key = id(owner.value) if isinstance(owner, Const) else owner, op.attrs["name"]
-        if key not in self.assignments:
-            with f.prologue():
-                self.assignments[key] = _Assignment(owner, op.attrs["name"], f.variable("i64", -1), [], [])
-        assignment = self.assignments[key]
-        values = [v for v in op.operands[1:] if not isinstance(v, Const)]
-        sizes = [n for v in values for n in v.shape if isinstance(n, Value)]
-        slots = {value: Slot(state, value) for value in (*sizes, *values)}
-        for value, slot in slots.items():
-            slot.put(value)
-        blocks = [state.buffer(v).block for v in slots if v.is_array]
-        while len(assignment.held) < len(blocks):
-            with f.prologue():
-                assignment.held.append(f.variable("ptr", NULL))
-        for at, held in enumerate(assignment.held):
-            with f.when(f.nonzero(previous := held.get())):
-                state.count_use(previous, -1)
-            held.set(blocks[at] if at < len(blocks) else NULL)
-        assignment.which.set(len(assignment.choices))
-        assignment.choices.append((op, slots))
-
-    def commit(self) -> None:
-        """Carry out the assignments. This runs at the end, whichever way the region was left."""
-        state, f = self.state, self.f
-        for assignment in self.assignments.values():
-            for number, (op, slots) in enumerate(assignment.choices):
-                with f.when(f.compare("eq", assignment.which.get(), number)):
-                    copies: dict[Value, Value] = {}
-                    for value, slot in slots.items():
-                        type = (
-                            replace(value.array, shape=tuple(copies.get(n, n) for n in value.shape))
-                            if value.is_array
-                            else value.type
-                        )  # type: ignore[arg-type]
-                        slot.define(copies.setdefault(value, Value(type)))
-                    with f.when(
-                        f.nonzero(
-                            thing := state.build(
-                                op.attrs["template"], [copies.get(v, v) for v in op.operands[1:]]
-                            )
-                        )
-                    ):
-                        owner, name = state.part(assignment.owner), f.module.constant(assignment.name)
-                        setter = op.attrs["setter"]
-                        f.call("i32", setter, owner, *([] if setter == "PyCell_Set" else [name]), thing)
-                        f.call("void", "Py_DecRef", thing)
+        self.assignments.note(op)
 
     def _on_return(self, op: Op) -> None:
         self.state.hold_gil()
@@ -394,19 +343,22 @@ class RegionPrinter:
         target, head, done = self._open(op, op.carried, "next"), f.label("trip"), f.label("done")
         for slot, value in zip(target.slots, op.operands[op.first_carried :]):
             slot.put(value)
-        inner = [
-            o
-            for o in op.body.walk()
-            if o.kind is FUSED or o.kind.has(Trait.LOOP) or access.is_kernel(o) or o.kind.name == "matmul"
-        ]
-        weight, polls = len(op.body.ops), True
+        body = list(op.body.walk())
+        inner = any(
+            o.kind.has(Trait.LOOP)
+            or any(v.is_array for v in o.results)
+            and not o.kind.has(Trait.VIEW)
+            or access.is_kernel(o)
+            for o in body
+        )
+        weight, polls = len(body) + _CALL_FUEL * sum(map(_calls_a_library, body)), True
         f.tidy |= any(o.kind.name in ("load", "store") for o in op.body.ops) or not inner
         if op.kind is FOR:
             start, stop, step = op.operands[:3]
             index = f.variable("i64", state.part(start))
             f.leave_if(f.negate(self._in_range(op, state.part(start))), done)
             span = (poly(stop) - start) * (1 if at_most(1, step) else -1)
-            polls = bool(inner) or poly(step).constant is None or not at_most(span, _UNPOLLED_TRIPS)
+            polls = inner or poly(step).constant is None or not at_most(span * weight, _UNPOLLED_FUEL)
             if not polls:
                 state.spend(f.mul(state.size(span), weight))
         f.start(head)

@@ -134,7 +134,7 @@ def _pairwise(module: Module) -> None:
 
 def _integers(module: Module) -> None:
     f = module.function("jl_power", "i64", {"base": "i64", "exponent": "i64"})
-    base, exponent, result = (f.variable("i64", start) for start in (*f.params, 1))
+    base, exponent, result = (f.variable("i64", start) for start in (*f.params, reg(1)))
     with f.forever() as done:
         f.leave_if(f.compare("sle", exponent.get(), 0), done)
         result.set(f.mul(result.get(), f.select(f.cast("trunc", exponent.get(), "i1"), base.get(), 1)))

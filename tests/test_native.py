@@ -1,0 +1,221 @@
+"""The native code generator: kernel edges, sums, threads, buffers and other processors."""
+
+import dataclasses
+import gc
+import os
+import pickle
+import time
+import tracemalloc
+import warnings
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import jitlens as jl
+from jitlens.cpu import abi, machine
+from jitlens.records.recorder import record_cell
+
+RNG = np.random.default_rng(5)
+
+
+def whole_numbers(*shape, dtype=float):
+    """Sums of these are exact in any order."""
+    return RNG.integers(-9, 10, shape).astype(dtype)
+
+
+def assert_same(fn, *args, **options):
+    trace = jl.trace(jl.function(fn, strict=True, **options), *(np.copy(a) for a in args))
+    assert all(region.is_native for region in trace.regions)
+    expected = fn(*(np.copy(a) for a in args))
+    for got, want in zip(trace.result, expected, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+    return trace
+
+
+def test_the_assumed_struct_layouts_hold_here():
+    assert abi.holds()
+
+
+def kernels(a, b):
+    return (
+        a * b + a[::-1],
+        a[:, ::2] - b[:, ::2],
+        (a * b).sum(),
+        (a + b).sum(axis=0),
+        (a - b).max(axis=1),
+        a @ b[0],
+        b[:, 0] @ a,
+        np.roll(a, 1, 1) + np.roll(b, -2, 0) + np.roll(np.roll(a, 3, 1), -1, 1),
+        (np.roll(a, 2, 1)[:, ::-1] * b).sum(axis=1),
+        np.cumsum(a, axis=1),
+        np.cumsum(a, axis=0),
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (67, 131), (9, 4099), (5000, 3)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_kernels_at_sizes_that_fit_no_vector_or_block(shape, dtype):
+    assert_same(kernels, whole_numbers(*shape, dtype=dtype), whole_numbers(*shape, dtype=dtype))
+
+
+def test_kernels_with_dynamic_sizes():
+    compiled = jl.function(kernels, strict=True)
+    for shape in [(9, 12), (10, 17), (1, 1), (2, 3), (300, 301), (4, 9001), (7000, 2)]:
+        a, b = whole_numbers(*shape), whole_numbers(*shape)
+        for got, want in zip(compiled(a, b), kernels(a, b), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_other_vector_widths(vector_bytes, monkeypatch):
+    host = dataclasses.replace(machine.host(), vector_bytes=vector_bytes)
+    monkeypatch.setattr(machine, "host", lambda: host)
+    trace = assert_same(kernels, whole_numbers(37, 203), whole_numbers(37, 203))
+    assert f"<{vector_bytes // 8} x double>" in trace.ir("llvm")
+
+
+@pytest.mark.parametrize("target", [("aarch64-linux-gnu", "generic"), ("x86_64-linux-gnu", "skylake-avx512")])
+def test_the_code_compiles_for_other_processors(target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    a = whole_numbers(37, 203)
+    module = jl.function(kernels).lower(a, a + 1).regions[0].variant.code.module
+    other = llvm.Target.from_triple(target[0]).create_target_machine(target[1])
+    assert other.emit_object(llvm.parse_assembly(str(module))).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("options", [{}, {"vectorize": False}, {"fusion": False}])
+def test_long_sums_stay_within_the_pairwise_bound(options):
+    def sums(x):
+        return x.sum(), x[:, :2].sum(), x.reshape(2, -1).sum(axis=1)[0] * 2
+
+    x = np.full((400_000, 4), 0.1, np.float32)
+    exact = float(x[0, 0]) * x.size
+    total, half, doubled = jl.function(sums, strict=True, **options)(x)
+    np.testing.assert_allclose([total, half * 2, doubled], exact, rtol=16 * np.finfo(np.float32).eps)
+
+
+def test_short_sums_have_numpys_bits():
+    assert_same(
+        lambda a, b, c: (a.sum(), b.sum(axis=1), c.sum(axis=0)),
+        *map(RNG.normal, [0] * 3, [1] * 3, [101, (9, 37), (500, 7)]),
+    )
+
+
+def test_window_loops_fuse_into_one_kernel():
+    def blur(image, weights):
+        out = np.zeros((98, 98))
+        for i in range(3):
+            for j in range(3):
+                out += weights[i, j] * image[i : i + 98, j : j + 98]
+        return (out,)
+
+    args = RNG.random((100, 100)), RNG.random((3, 3))
+    assert assert_same(blur, *args).ir("loops").count("kernel ") == 1
+    assert "for %i" in assert_same(blur, *args, unrolling=False).ir()
+    assert "assign" in assert_same(blur, *args, renaming=False).ir()
+
+
+def test_a_temporary_with_a_live_view_is_still_updated_in_place():
+    def fn(x):
+        t = x * 2.0
+        head = t[:3]
+        t += 1.0
+        return t, head
+
+    assert "assign" in assert_same(fn, RNG.random(9)).ir()
+
+
+def test_a_broadcast_row_is_read_before_it_is_overwritten():
+    def fn(a):
+        for k in range(len(a)):
+            a[...] = a - a[k] + a[:, k, None]
+        return (a,)
+
+    assert_same(fn, whole_numbers(20, 20) / 8)
+
+
+def test_a_mask_that_changes_is_searched_again():
+    def fn(x):
+        mask = x > 0
+        first = x[mask]
+        mask[:5] = True
+        return first, x[mask]
+
+    assert_same(fn, whole_numbers(30))
+
+
+def test_a_warning_raised_on_a_worker_thread_arrives_once():
+    compiled = jl.function(lambda x: np.exp(1.0 / x), strict=True, threads=2)
+    x = np.ones(400_000)
+    x[-1] = 0
+    for _ in range(5):
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            compiled(x)
+            compiled(x + 1)
+        assert [str(w.message)[:14] for w in seen] == ["divide by zero"]
+
+
+def test_idle_workers_go_to_sleep():
+    jl.function(lambda x: np.exp(x), strict=True, threads=2)(np.ones(400_000))
+    if not os.path.isdir("/proc/self/task"):
+        pytest.skip("needs Linux to see the threads")
+
+    def running():
+        stats = [open(f"/proc/self/task/{task}/stat").read() for task in os.listdir("/proc/self/task")]
+        return sum(stat.rpartition(")")[2].split()[0] == "R" for stat in stats)
+
+    for _ in range(400):
+        time.sleep(0.01)
+        if running() == 1:
+            break
+    assert running() == 1
+
+
+def test_results_behave_like_arrays_from_numpy():
+    result, view = jl.function(lambda x: ((y := x + 1.0), y[1:]), strict=True)(np.arange(5.0))
+    assert result.flags.owndata and view.base is result
+    del view
+    result.resize(100_000, refcheck=False)
+    assert list(result[:6]) == [1, 2, 3, 4, 5, 0]
+    assert np.array_equal(pickle.loads(pickle.dumps(result)), result)
+
+
+def test_a_view_outlives_the_temporary_behind_it():
+    compiled = jl.function(lambda x: (x * 2.0)[::2], strict=True)
+    view = compiled(np.arange(6.0))
+    compiled(np.zeros(6))
+    gc.collect()
+    assert list(view) == [0, 4, 8]
+
+
+def test_a_loop_recycles_its_buffers_and_an_error_leaks_none():
+    def fn(x, where):
+        for i in where:
+            x = np.roll(x, 1) + x[i]
+        return x
+
+    compiled, x = jl.function(fn, strict=True), np.zeros(100_000)
+    fine, bad = np.zeros(50, int), np.r_[np.zeros(49, int), len(x)]
+    compiled(x, fine)
+    tracemalloc.start()
+    compiled(x, fine)
+    with pytest.raises(IndexError):
+        compiled(x, bad)
+    left, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2.2 * x.nbytes and left < 0.1 * x.nbytes
+
+
+def test_an_allocation_that_fails_is_a_memory_error():
+    compiled = jl.function(lambda x: np.ones(int(x[0])), strict=True)
+    assert len(compiled(np.array([3]))) == 3
+    with pytest.raises(MemoryError):
+        compiled(np.array([2**55]))
+
+
+def test_two_names_for_one_view_are_one_object():
+    namespace = {"a": np.zeros(4)}
+    trace = record_cell("b = a[1:]\nc = b\nd = a * 2 + 1\n", "<cell>", namespace, {"strict": True})
+    assert len(trace.regions) == 1 and namespace["b"] is namespace["c"]
