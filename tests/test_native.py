@@ -219,3 +219,42 @@ def test_two_names_for_one_view_are_one_object():
     namespace = {"a": np.zeros(4)}
     trace = record_cell("b = a[1:]\nc = b\nd = a * 2 + 1\n", "<cell>", namespace, {"strict": True})
     assert len(trace.regions) == 1 and namespace["b"] is namespace["c"]
+
+
+def test_transposing_counting_and_stopping_early():
+    def fn(a, flags):
+        return (
+            a + a.T,
+            (a > 0).sum(),
+            (a > 0).sum(axis=1),
+            flags.any(),
+            flags.all(),
+            (~flags).any(),
+            (a > 99).any(),
+        )
+
+    for flags in (np.zeros(70_001, bool), np.ones(70_001, bool), np.arange(70_001) == 70_000):
+        assert_same(fn, whole_numbers(301, 301), flags)
+
+
+def test_large_zeros_are_clean_on_every_trip():
+    def fn(sizes):
+        total = 0.0
+        for n in sizes:
+            z = np.zeros(n)
+            total += z.sum()
+            z[::3] = 1.0
+            total += z.sum()
+        return (total,)
+
+    assert_same(fn, np.array([600_000, 600_000, 100, 100, 0, 700_000]))
+
+
+def test_fast_math_stays_close():
+    def fn(x):
+        return x**3 * 0.5 + x**-1.5 + x**12 / 3.0 - x / x.sum()
+
+    x = RNG.random(1000) + 1
+    trace = jl.trace(jl.function(fn, strict=True, fast_math=True), x)
+    assert "power" not in trace.ir() and "fma" in trace.ir("loops")
+    np.testing.assert_allclose(trace.result, fn(x), rtol=1e-14)

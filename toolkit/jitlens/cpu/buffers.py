@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from jitlens.cpu import abi
-from jitlens.cpu.llvm import NULL, Function, Module, Reg, pointer, reg
+from jitlens.cpu.llvm import FALSE, NULL, TRUE, Function, Module, Reg, pointer, reg
+from jitlens.loops.schedule import LAZY_ZEROS
 
 # A block: uses by native code; the next block; its size; its Python object; how many frames and arrays hold it.
 USES, NEXT, CAPACITY, OBJECT, HOLDERS, RAW, HEADER = 0, 8, 16, 24, 32, 40, 64
@@ -77,9 +78,15 @@ def _gil(module: Module) -> None:
 
 
 def _blocks(module: Module) -> None:
-    f = module.function("jl_new_block", "ptr", {"size": "i64"})
-    size = f.params[0]
-    raw = f.call("ptr", "PyMem_RawMalloc", f.add(size, 2 * HEADER))
+    f = module.function("jl_new_block", "ptr", {"size": "i64", "zeroed": "i1"})
+    size, zeroed = f.params
+    memory, total = f.variable("ptr"), f.add(size, 2 * HEADER)
+    f.either(
+        zeroed,
+        lambda: memory.set(f.call("ptr", "PyMem_RawCalloc", total, 1)),
+        lambda: memory.set(f.call("ptr", "PyMem_RawMalloc", total)),
+    )
+    raw = memory.get()
     with f.when(f.compare("eq", raw, NULL)):
         f.ret(NULL)
     address = f.cast("ptrtoint", raw, "i64")
@@ -154,12 +161,22 @@ def _alloc(module: Module) -> None:
     # Small sizes are rounded up to a power of two, so that a length that grows on every trip needs few blocks.
     zeros = f.call("i64", "llvm.ctlz.i64", f.sub(f.max(size, 2), 1), reg(0, "i1"))
     rounded = f.select(f.compare("sle", size, _SMALL), f.binary("shl", 1, f.sub(64, zeros)), size)
-    _link(f, frame, f.call("ptr", "jl_new_block", rounded))
+    _link(f, frame, f.call("ptr", "jl_new_block", rounded, FALSE))
+
+    # The system hands out large stretches of zeros for free, and they take no memory until they are written.
+    f = module.function("jl_alloc_zeros", "ptr", {"frame": "ptr", "size": "i64", "limit": "i64"})
+    frame, size, _ = f.params
+    with f.when(f.compare("sge", size, LAZY_ZEROS)):
+        f.call("void", "jl_sweep", frame)
+        _link(f, frame, f.call("ptr", "jl_new_block", size, TRUE))
+    with f.when(f.nonzero(block := f.call("ptr", "jl_alloc", *f.params))):
+        f.call("ptr", "memset", f.offset(block, HEADER), reg(0, "i32"), size)
+    f.ret(block)
 
 
 def _adopt(module: Module) -> None:
     f = module.function("jl_adopt", "ptr", {"frame": "ptr", "array": "ptr"})
-    with f.when(f.nonzero(block := f.call("ptr", "jl_new_block", 0))):
+    with f.when(f.nonzero(block := f.call("ptr", "jl_new_block", 0, FALSE))):
         f.call("void", "Py_IncRef", f.params[1])
         f.store(FOREIGN, block, CAPACITY)
         f.store(f.params[1], block, OBJECT)
@@ -178,7 +195,7 @@ def _finish(module: Module) -> None:
 
 def _handler_routines(module: Module) -> None:
     f = module.function("jl_malloc", "ptr", {"context": "ptr", "size": "i64"})
-    block = f.call("ptr", "jl_new_block", f.params[1])
+    block = f.call("ptr", "jl_new_block", f.params[1], FALSE)
     f.ret(f.select(f.nonzero(block), f.offset(block, HEADER), NULL))
     f = module.function("jl_calloc", "ptr", {"context": "ptr", "count": "i64", "itemsize": "i64"})
     with f.when(f.nonzero(data := f.call("ptr", "jl_malloc", NULL, size := f.mul(*f.params[1:])))):

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jitlens.cpu.llvm import Function, Int, Reg
-from jitlens.cpu.nests import NestPrinter, Span
+from jitlens.cpu.nests import TILE, NestPrinter, Span, is_transposing
 from jitlens.ir.access import estimate
 from jitlens.ir.graph import Op, Value
 from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
@@ -25,6 +27,7 @@ _CHUNKS, _SCALAR_CHUNKS, _VECTOR_CHUNKS = (
     16,
 )  # at most; fixed, so that sums do not depend on the threads
 _IN_REGISTERS = 128  # bytes of scratch that LLVM may keep out of memory altogether
+_EARLY_CHUNKS = 4
 _RELEASES_GIL = 1_000_000
 
 
@@ -71,6 +74,9 @@ class _Outlined:
 
 
 def launch(host: State, op: Op) -> None:
+    if schedule.is_plain_zeros(op):
+        host.allocate(op.result, op, zeros=True)
+        return host.spend(host.size(schedule.cost(op)))
     kernel, f = lowering.lower(op), host.f
     buffers = {}
     for at, (inner, result) in enumerate(zip(kernel.results, op.results)):
@@ -96,6 +102,23 @@ def launch(host: State, op: Op) -> None:
             host.read_scalar(result, buffers[inner])
 
 
+def _stops_early(kernel: Kernel) -> bool:
+    """Whether this is an `any` or `all` whose remaining blocks, once it is decided, could not even give a warning."""
+    nest = kernel.nests[0]
+    if (
+        len(kernel.nests) > 1
+        or nest.ufunc not in (np.logical_or, np.logical_and)
+        or nest.target.base.is_array
+    ):
+        return False
+    return nest.sharing is Sharing.PARTIAL and not any(
+        op.results
+        and op.result.dtype.kind in "fc"
+        or op.kind.name in ("floor_divide", "remainder", "fmod", "cast")
+        for op in kernel.op.walk()
+    )
+
+
 def _span(env: Any, nest: Nest, rows: Span) -> Span:
     scale = product(nest.scale)
     most = None if rows.most is None or scale.constant is None else rows.most * scale.constant
@@ -118,7 +141,8 @@ class _Blocked:
             (_VECTOR_CHUNKS if n.target.base.is_array else _SCALAR_CHUNKS for n in self.partials),
             default=max(_CHUNKS, 4 * self.threads),
         )
-        self.chunk_limit = limit
+        self.stops_early = _stops_early(kernel)
+        self.chunk_limit = limit = min(limit, _EARLY_CHUNKS) if self.stops_early else limit
         self.chunks = self.f.min(
             self.f.div(self.f.add(self.rows, self.f.sub(self.block, 1)), self.block), limit
         )
@@ -136,7 +160,7 @@ class _Blocked:
         elements = BLOCK if self.kernel.scratch else 2 * BLOCK
         rows = f.max(
             f.div(elements, f.max(self.host.size(self.kernel.row_work), 1)),
-            8 if jams else 1,
+            TILE if any(map(is_transposing, self.kernel.nests)) else 8 if jams else 1,
         )
         return rows // 8 * 8 if isinstance(rows, int) and rows > 8 else rows
 
@@ -225,6 +249,10 @@ class _Blocked:
         for nest in self.partials:
             size = env.size(product(nest.target.base.shape) * nest.target.dtype.itemsize)
             env.buffers[nest.target.base] = f.offset(env.data(nest), f.mul(chunk, size))
+        if self.stops_early:
+            so_far = f.load("i8", env.data(kernel.nests[0].target.base))
+            with f.when(f.compare("ne" if kernel.nests[0].ufunc is np.logical_or else "eq", so_far, 0)):
+                f.ret()
         even = isinstance(self.rows, int) and isinstance(self.block, int) and self.rows % self.block == 0
         whole = self.chunks == 1 and isinstance(self.rows, int)
         rows = (

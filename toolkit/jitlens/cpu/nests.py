@@ -18,6 +18,7 @@ from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number
 from jitlens.loops.lowering import Address, Nest
 
+TILE = 32  # elements along each side, for a transposition
 _UNROLLED = 4  # trips of a scalar loop that are written out
 _JAMMED, _LONG_ROW = 4, 64  # rows in one pass, and the length from which their dot products gain from that
 _SEGMENT, _BATCH = (
@@ -39,6 +40,17 @@ class Span:
         if isinstance(self.start, int) and isinstance(self.stop, int):
             return self.stop - self.start
         return self.most if self.exact else None
+
+
+def is_transposing(nest: Nest) -> bool:
+    """Whether the innermost loop takes long strides through an array that lies along the loop around it."""
+    if len(nest.loops) < 2 or nest.ufunc is not None or nest.value is None:
+        return False
+    outer, inner = nest.loops[-2:]
+    strided = (a for a in nest.addresses if a.base is not None and a.step(outer) == a.dtype.itemsize)
+    return access.estimate(inner.extent) > 2 * TILE and any(
+        access.estimate(a.step(inner)) > 256 for a in strided
+    )
 
 
 class NestPrinter(Elements):
@@ -128,6 +140,8 @@ class NestPrinter(Elements):
             self._reduce(depth, point)
         elif depth == last:
             self._call_library(point) if self.nest.value is None else self._stores([point])
+        elif depth == last - 1 and is_transposing(self.nest):
+            self._tiles(depth, point)
         else:
             if depth == last - 1 and len(self.varying) < 12 and (span.most or _JAMMED) >= _JAMMED:
                 span = self._jam(depth, point, span)
@@ -136,6 +150,14 @@ class NestPrinter(Elements):
             if span.trips != 0:
                 with self.f.count(span.start, span.stop) as index:
                     self._nest(depth + 1, self._advance(point, depth, index))
+
+    def _tiles(self, depth: int, point: Point) -> None:
+        f, rows, columns = self.f, self.spans[self.loops[depth]], self.spans[self.inner]
+        with f.count(rows.start, rows.stop, TILE) as top, f.count(columns.start, columns.stop, TILE) as left:
+            self.spans[self.inner] = Span(left, f.min(f.add(left, TILE), columns.stop), TILE)
+            with f.count(top, f.min(f.add(top, TILE), rows.stop)) as row:
+                self._stores([self._advance(point, depth, row)])
+        self.spans[self.inner] = columns
 
     def _jam(self, depth: int, point: Point, span: Span) -> Span:
         """Do several rows in one pass, where they share an accumulator or a vector. Gives the rows that are left."""
@@ -328,8 +350,23 @@ class NestPrinter(Elements):
         return [wide] if chains == 1 or is_long else [wide, lanes]
 
     def _reduce_run(self, points: list[Point], span: Span, totals: list[list[Variable]]) -> None:
-        given = self._given()
+        given, term = self._given(), expr.parts(self.nest.value or self._given())[0]
         step = expr.parts(self._step(given))
+        # Counting needs no wide lanes: the truth values of a vector are the bits of one integer.
+        counts = (
+            self.nest.ufunc is np.add
+            and self.nest.factor is None
+            and self.dtype.kind in "iu"
+            and term.op == "convert"
+            and term.args[0].dtype == expr.BOOL
+        )
+
+        def count(point: Point, width: int, index: Int) -> None:
+            bits = self.f.cast(
+                "bitcast", self._wide(self._lane_point(point, index, width), term.args[0], width), f"i{width}"
+            )
+            ones = self.f.call("i64", "llvm.ctpop.i64", self.f.cast("zext", bits, "i64"))
+            totals[0][0].set(self.f.add(totals[0][0].get(), self.f.cast("trunc", ones, totals[0][0].type)))
 
         def body(points: list[Point], width: int, sums: list[list[Variable]], index: Int) -> None:
             for point, lanes in zip(points, sums):
@@ -340,7 +377,12 @@ class NestPrinter(Elements):
 
         widths = self._widths() if len(points) == 1 else [self._lanes() * (1 + (self.dtype.kind != "c"))]
         with self._segments(points, span) as (points, span):
-            for part, width in self._stages(span, widths):
+            for part, width in self._stages(
+                span, [32] if counts and access.estimate(self.inner.extent) >= 256 else widths
+            ):
+                if counts and width > 1:
+                    self._each(part, width, partial(count, points[0], width))
+                    continue
                 sums = totals if width == 1 else [self._accumulator(width) for _ in points]
                 self._each(part, width, partial(body, points, width, sums))
                 for total, lanes in zip(totals, sums) if width > 1 else ():

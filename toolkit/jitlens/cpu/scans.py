@@ -18,26 +18,27 @@ def print_scan(state: State, op: Op) -> None:
     outer, inner = order[: order.index(axis)], order[order.index(axis) + 1 :]
     loops = {k: Loop(poly(result.shape[k])) for k in inner}
     starts = Inline(state, {value: state.data(value) for value in (source, result)})
+    running = Address(op, ZERO, {}, result.dtype)  # along the fastest axis, the total stays in a register
+    starts.buffers[op] = f.stack(result.dtype.itemsize)
 
     def address(array: Value, offsets: dict[int, Poly]) -> Address:
         strides = layout.strides(array)
         offset = sum((at * strides[k] for k, at in offsets.items()), ZERO)
         return Address(array, offset, {loop: strides[k] for k, loop in loops.items()}, array.dtype)
 
+    def store(target: Address, value: expr.Number, *read: Address) -> None:
+        NestPrinter(
+            starts, Nest(op, list(loops.values()), target, value, addresses=[*read, target]), None, True
+        ).print()
+
     def step(offsets: dict[int, Poly], is_first: bool) -> None:
-        read, before, target = (
-            address(source, offsets),
-            address(result, offsets | {axis: offsets[axis] - 1}),
-            address(result, offsets),
-        )
+        read, target = address(source, offsets), address(result, offsets)
+        before = address(result, offsets | {axis: offsets[axis] - 1}) if inner else running
         value = expr.convert(lowering.load(read), result.dtype)
         value = value if is_first else forms.combine(op.attrs["ufunc"], lowering.load(before), value)
-        NestPrinter(
-            starts,
-            Nest(op, list(loops.values()), target, value, addresses=[read, before, target]),
-            None,
-            True,
-        ).print()
+        store(target if inner else running, value, read, before)
+        if not inner:
+            store(target, lowering.load(running), running)
 
     def along(offsets: dict[int, Poly]) -> None:
         if len(offsets) < len(outer):
@@ -50,5 +51,4 @@ def print_scan(state: State, op: Op) -> None:
                 step(offsets | {axis: state.name_size(at)}, False)
 
     along({})
-    f.tidy |= not inner  # which keeps the total in a register
     state.spend(state.size(product(result.shape)))

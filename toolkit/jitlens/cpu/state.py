@@ -120,9 +120,17 @@ class State:
             instructions.read(self.f, d, address, at=at * d.itemsize) for at, d in enumerate(dtypes)
         ]
 
-    def allocate_bytes(self, size: Int, op: Op, *, snug: bool = False) -> tuple[Reg, Reg]:
+    def allocate_bytes(
+        self, size: Int, op: Op, *, snug: bool = False, zeros: bool = False
+    ) -> tuple[Reg, Reg]:
         f = self.f
-        block = f.call("ptr", "jl_alloc", self.frame, size, f.add(f.mul(size, 2), 64) if snug else 2**62)
+        block = f.call(
+            "ptr",
+            "jl_alloc_zeros" if zeros else "jl_alloc",
+            self.frame,
+            size,
+            f.add(f.mul(size, 2), 64) if snug else 2**62,
+        )
         self.check_allocation(block, op)
         return block, f.offset(block, buffers.HEADER)
 
@@ -130,12 +138,14 @@ class State:
         with self.f.when(self.f.compare("eq", block, NULL), rarely=True):
             self.leave(Exit(op, "error"), self.literal(MemoryError))
 
-    def allocate(self, value: Value, op: Op, at: int = 0) -> Reg:
+    def allocate(self, value: Value, op: Op, at: int = 0, *, zeros: bool = False) -> Reg:
         size = self.size(product(value.shape) * value.dtype.itemsize)
         if at in op.attrs.get("stack", ()) and isinstance(size, int):
             self.arrays[value] = Buffer(pointer(ctypes.addressof(buffers.borrowed)), self.f.stack(size, 32))
         else:
-            self.arrays[value] = Buffer(*self.allocate_bytes(size, op, snug=self.aliases.escapes(value)))
+            self.arrays[value] = Buffer(
+                *self.allocate_bytes(size, op, snug=self.aliases.escapes(value), zeros=zeros)
+            )
         return self.arrays[value].data
 
     def count_use(self, block: Reg, change: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitlens.ir import access
 from jitlens.ir.access import Counter, Index, estimate
-from jitlens.ir.graph import FUSED, Block, Op, Trait
+from jitlens.ir.graph import FUSED, Block, Const, Op, Trait
 from jitlens.ir.sizes import ZERO, Poly, product
 from jitlens.loops import forms
 from jitlens.ops import indexing, memory
@@ -19,6 +19,7 @@ from jitlens.ops import indexing, memory
 THREADS_PAY = 80_000
 _LIBRARY_CALL, _DIVISION, _MEMORY, _GATHER = 40, 6, 2, 6
 WIDE = 2048  # columns that are worth a thread of their own
+LAZY_ZEROS = 1 << 22  # bytes
 
 
 class Sharing(enum.Enum):
@@ -59,6 +60,14 @@ def is_sequential(op: Op) -> bool:
         op.attrs.get("ufunc") is np.multiply and op.kind.has(Trait.REDUCTION) and op.result.dtype.kind in "fc"
     )
     return op.kind is indexing.SCATTER or is_product
+
+
+def is_plain_zeros(op: Op) -> bool:
+    """Whether `op` makes zeros that the allocator can give, and enough of them to matter."""
+    if op.kind is not memory.FILL or not isinstance(value := op.operands[0], Const) or value.is_array:
+        return False
+    size = (product(op.result.shape) * op.result.dtype.itemsize).constant
+    return not any(np.asarray(value.value).tobytes()) and (size is None or size >= LAZY_ZEROS)
 
 
 def rows_of(op: Op) -> Rows:

@@ -1,18 +1,21 @@
-"""Allow other rounding for speed: fused multiply-add, and multiplying by a reciprocal instead of dividing."""
+"""Allow other rounding for speed: fused multiply-add, reciprocals instead of division, and powers by multiplying."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from jitlens.ir import layout
+from jitlens.ir.builder import Builder
 from jitlens.ir.graph import Const, Graph, Op, Scalar, Value
-from jitlens.ops import elementwise
+from jitlens.ops import elementwise, memory
 from jitlens.passes.log import PassRecord
 
 DEFAULT = False
+_MAX_EXPONENT = 16
 
 
 def run(graph: Graph, log: PassRecord) -> None:
+    _multiply_out_powers(graph, log)
     for block in graph.body.blocks():
         ops = []
         for op in block.ops:
@@ -31,6 +34,47 @@ def run(graph: Graph, log: PassRecord) -> None:
                     log.rewrite(op, "multiplies by the reciprocal")
             ops.append(op)
         block.set_ops(ops)
+
+
+def _multiply_out_powers(graph: Graph, log: PassRecord) -> None:
+    mapping: dict[Value, Value] = {}
+    with Builder(graph).opened() as builder:
+        for builder.block in graph.body.blocks():
+            old, builder.block.ops = builder.block.ops, []
+            for op in old:
+                op.substitute(mapping)
+                exponent = (
+                    op.operands[-1] if op.kind.name == "power" and op.result.dtype.kind == "f" else None
+                )
+                halves = (
+                    2 * float(exponent.value)
+                    if isinstance(exponent, Const) and not exponent.is_array
+                    else 0.0
+                )
+                if not (halves.is_integer() and 3 <= abs(halves) <= 2 * _MAX_EXPONENT):
+                    builder.block.append(op)
+                    continue
+                builder.location = op.location
+                base = (
+                    memory.as_dtype(op.operands[0], op.result.dtype)
+                    if op.operands[0].is_array
+                    else memory.cast(op.operands[0], op.result.dtype)
+                )
+                power = _power(base, int(abs(halves)) // 2)
+                power = (
+                    elementwise.apply(np.multiply, power, elementwise.apply(np.sqrt, base))
+                    if halves % 2
+                    else power
+                )
+                mapping[op.result] = elementwise.apply(np.reciprocal, power) if halves < 0 else power
+                log.rewrite(op, f"the power {halves / 2:g} is multiplied out")
+
+
+def _power(base: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return base
+    square = elementwise.apply(np.square, _power(base, exponent // 2))
+    return elementwise.apply(np.multiply, square, base) if exponent % 2 else square
 
 
 def _is_broadcast(divisor: Value, result: Value) -> bool:

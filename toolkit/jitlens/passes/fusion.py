@@ -66,7 +66,7 @@ class _Grouper:
             if self.producers.is_virtual(op):
                 if not self.pending.isdisjoint(op.operands):
                     self.pending.update(op.results)
-            elif access.is_kernel(op):
+            elif access.is_kernel(op) and not schedule.is_plain_zeros(op):
                 self._add(_Nest(op, self.producers))
             elif (
                 op.kind is effects.PUBLISH
