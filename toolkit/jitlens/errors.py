@@ -41,6 +41,10 @@ class TraceError(ValueError):
         return f"{where.file}, line {where.line}: {self.cause}\n    {where.text}\n{self.remedy}"
 
 
+class CompilerFault(UserWarning):
+    """jitlens itself went wrong while compiling, so the code runs in Python."""
+
+
 class Untraceable(Exception):
     """The tracer met something that has to run in Python.
 
@@ -65,6 +69,10 @@ class WouldRaise(Untraceable):
 
 class NeedsConstant(Untraceable):
     """A value has to be known when compiling. Unrolling a short loop may make it so."""
+
+
+def too_deep() -> Untraceable:
+    return Untraceable("its expressions or calls nest too deeply", "Split the line into several.")
 
 
 def locate(error: BaseException, location: Location) -> BaseException:

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.passes import pipeline
-
 MAX_THREADS = 64
 _OTHERS: dict[str, tuple[Any, str]] = {
     "disable_meta_optimizer": (False, "Switch every optional pass off."),
@@ -25,6 +23,8 @@ _OTHERS: dict[str, tuple[Any, str]] = {
 
 def describe_options() -> dict[str, tuple[Any, str]]:
     """The default and the help text of each option."""
+    from jitlens.passes import pipeline  # importing the compiler waits until it is needed
+
     return pipeline.optional_passes() | _OTHERS
 
 
@@ -56,16 +56,22 @@ class Watched:
 
 
 SCOPE: ContextVar[Options | Watched] = ContextVar("jitlens.scope")
-DEFAULT = [_interned(tuple((name, default) for name, (default, _) in describe_options().items()))]
+DEFAULT: list[Options] = []  # of one item, which native code reads
+
+
+def _default() -> Options:
+    if not DEFAULT:
+        DEFAULT[:] = [_interned(tuple((name, value) for name, (value, _) in describe_options().items()))]
+    return DEFAULT[0]
 
 
 def scope() -> Options | Watched:
-    return SCOPE.get(DEFAULT[0])
+    return SCOPE.get(_default())
 
 
 def validate(changes: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in changes.items():
-        if name not in DEFAULT[0]:
+        if name not in _default():
             nearest = "".join(
                 f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, DEFAULT[0], 1, 0.5)
             )
@@ -87,7 +93,7 @@ def get_options() -> dict[str, Any]:
 
 def set_options(**changes: Any) -> None:
     """Change the defaults, for all threads."""
-    DEFAULT[0] = DEFAULT[0].changed(validate(changes))
+    DEFAULT[0] = _default().changed(validate(changes))
     if SCOPE.get(None) is not None:
         SCOPE.set(_scope_with(changes, scope().recorder))
 

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from jitlens import settings
-from jitlens.errors import Location
+from jitlens.cpu import abi
+from jitlens.decorator import Function
+from jitlens.errors import Location, TraceError, Untraceable
 from jitlens.runtime.program import FunctionProgram, program_of
 from jitlens.runtime.site import Entry, Site
 from jitlens.tracing import guards, regions
 from jitlens.tracing.regions import Traced
+
+_PLAIN_CALLS = 32  # of a function in which nothing compiles, between two looks at whether that has changed
+_current_scope, _DEFAULT = settings.SCOPE.get, settings.DEFAULT
+abi.inherit_vectorcall(Function)
 
 
 class CallSite(Site):
@@ -24,6 +30,8 @@ class CallSite(Site):
         self.location = Location(code.co_filename, code.co_firstlineno, code.co_name)
         self._code: Any = None
         self._program: FunctionProgram | None = None
+        self._plain_scope: Any = None
+        self._plain_calls = 0
 
     def trace(self, args: guards.Arguments, keywords: tuple[str, ...]) -> Traced:
         return regions.trace_call(self.function, args, keywords, self.history)
@@ -40,17 +48,46 @@ class CallSite(Site):
         program = self.program
         return (self.function if program is None else program.instance(self.function))(*args, **kwargs)
 
+    def refused(self, refusal: Untraceable) -> Entry:
+        if not self.is_strict(settings.scope().options.changed(self.overrides)):
+            return self.in_python
+
+        def for_its_error(*args: Any, **kwargs: Any) -> NoReturn:
+            """The tracer foresaw an error, and only plain Python words it as the user knows it."""
+            __tracebackhide__ = True
+            self.function(*args, **kwargs)
+            cause = f"if this line is reached, {refusal.cause}"
+            raise TraceError(refusal.location or self.location, cause, refusal.remedy)
+
+        return for_its_error
+
     def _never_whole(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        scope, function, program = settings.SCOPE.get(settings.DEFAULT[0]), self.function, self._program
-        if scope.recorder is not None or scope.options["strict"] or self._code is not function.__code__:
-            return self.miss(*args, **kwargs)
-        return (function if program is None else program.instance(function))(*args, **kwargs)
+        if self._plain_calls and _current_scope(_DEFAULT[0]) is self._plain_scope:
+            self._plain_calls -= 1
+            return self.function(*args, **kwargs)
+        return (self.python_form() or self.miss)(*args, **kwargs)
+
+    def python_form(self) -> Entry | None:
+        """What runs a function that never traces whole, unless this call has to take the slow way in."""
+        scope, function, program = settings.scope(), self.function, self._program
+        if (
+            not self.refusal
+            or scope.recorder
+            or scope.options["strict"]
+            or self._code is not function.__code__
+        ):
+            return None
+        form = function if program is None else program.instance(function)
+        if form is function:
+            self._plain_scope, self._plain_calls = scope, _PLAIN_CALLS
+        return form
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         if self._code not in (None, self.function.__code__):  # the function has been given new code
             self.refusal = self._code = None
+            self._plain_calls = 0
         return super().choose(args, kwargs)
 
     def install(self, entry: Entry | None) -> None:

@@ -10,17 +10,19 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from jitlens import settings
+from jitlens.decorator import Function
 from jitlens.errors import Untraceable
 from jitlens.ir import access
 from jitlens.ir.graph import Graph, Trait
 from jitlens.ir.sizes import product
 from jitlens.runtime.site import Entry, Site
+from jitlens.settings import Options
 from jitlens.tracing import guards, names, regions, rewriter, source
 from jitlens.tracing.regions import RESULT, Context, Fragment, Traced
 
 _ENOUGH_ELEMENTS, _ENOUGH_SCALAR_OPS = 50_000, 16
 _MAX_HELPERS = 256
-_TRIAL_CALLS, _RETRY_EVERY = 64, 1024  # a function in which nothing compiles goes back to its own code
+_TRIAL_CALLS, _RETRY_EVERY = 64, 256  # a function in which nothing compiles goes back to its own code
 _SEES_LOCALS = {"locals", "vars", "eval", "exec", "dir", "breakpoint", "_getframe", "currentframe"}
 
 
@@ -61,6 +63,10 @@ class FragmentSite(Site):
             )
         self.program.mark_useful()
         return traced
+
+    def is_strict(self, options: Options) -> bool:
+        """An expression is only reached when its statement runs in Python for the error that it will raise."""
+        return options["strict"] and self.fragment.expression is None
 
     def in_python(self, *args: Any, **kwargs: Any) -> Any:
         return None if self.fragment.expression else self.fragment.start
@@ -108,18 +114,18 @@ class Program:
     def _callee(self, slot: int, callee: Any) -> Any:
         """What to call in place of `callee`: its rewritten form, if it is a function of the user's."""
         function = callee.__func__ if type(callee) is MethodType else callee
-        helper = (
-            self.helper(function)
-            if type(function) is FunctionType and not source.is_library(function, self.home)
-            else None
-        )
-        if helper is None:
+        if type(function) is Function:  # going round its entry saves stack, which recursion would run out of
+            rewritten = function.site.python_form() or function
+        elif type(function) is FunctionType and (helper := self._helper(function)):
+            rewritten = helper.instance(function)
+        else:
             self.slots[slot] = None
             return callee
-        rewritten = helper.instance(function)
         return rewritten if function is callee else MethodType(rewritten, callee.__self__)
 
-    def helper(self, function: FunctionType) -> FunctionProgram | None:
+    def _helper(self, function: FunctionType) -> FunctionProgram | None:
+        if source.is_library(function, self.home):
+            return None
         key = id(function.__code__), id(function.__globals__)
         if key not in self.helpers and len(self.helpers) < _MAX_HELPERS:
             self.helpers[key] = program_of(function, self.overrides, self.helpers, self.home)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from jitlens import settings
 from jitlens.cpu.native import NativeCode
-from jitlens.errors import Location, TraceError, Untraceable, WouldRaise
+from jitlens.errors import CompilerFault, Location, TraceError, Untraceable, WouldRaise, too_deep
 from jitlens.ops import executor
 from jitlens.runtime.variant import Signature, Variant
 from jitlens.settings import Options
@@ -18,10 +20,13 @@ from jitlens.tracing.inputs import History
 from jitlens.tracing.regions import Traced
 
 MAX_VARIANTS = 32  # for each set of options
-_NATIVE_REFUSAL_AFTER = (
-    200  # calls that ran in Python for one reason, after which even its guards are compiled
-)
+_NATIVE_REFUSAL_AFTER = 200  # calls that ran in Python for one reason, after which its guards are compiled
 Entry = Callable[..., Any]
+
+# One lock for all sites, so that a fork can wait until no thread is halfway through compiling.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Site:
@@ -36,7 +41,6 @@ class Site:
         self.refusal: Untraceable | None = None  # set once no inputs can make this compile
         self.entry: Entry = self.miss
         self._entries: dict[tuple[Variant, Options | None], Entry] = {}
-        self._lock = threading.RLock()
 
     def trace(self, args: guards.Arguments, keywords: tuple[str, ...]) -> Traced:
         raise NotImplementedError
@@ -47,6 +51,13 @@ class Site:
     def install(self, entry: Entry | None) -> None:
         """From now on callers go to `entry`, or with None straight to Python."""
         raise NotImplementedError
+
+    def refused(self, refusal: Untraceable) -> Entry:
+        """What to call when there is no variant."""
+        return self.in_python
+
+    def is_strict(self, options: Options) -> bool:
+        return options["strict"]
 
     @property
     def is_full(self) -> bool:
@@ -60,20 +71,20 @@ class Site:
             return scope.recorder.visit(self, args, kwargs)
         variant = self.choose(args, kwargs)
         if isinstance(variant, Untraceable):
-            return self.in_python(*args, **kwargs)
+            return self.refused(variant)(*args, **kwargs)
         if variant.is_native and (variant, scope) not in self._entries:
             self._chain(variant, scope.options, lambda: variant.entry(scope.options, self.entry))
         return self.direct(variant)(*args, **kwargs)
 
     def _chain(self, variant: Variant, scope: Options, make: Callable[[], Entry]) -> None:
-        with self._lock:
+        with _lock:
             self.entry = self._entries[variant, scope] = make()
             self.install(self.entry)
 
     def direct(self, variant: Variant) -> Entry:
         """An entry to one variant that does not ask which options are in force."""
         if (variant, None) not in self._entries:
-            with self._lock:
+            with _lock:
                 self._entries[variant, None] = variant.entry(None, self.in_python)
         return self._entries[variant, None]
 
@@ -82,13 +93,14 @@ class Site:
         __tracebackhide__ = True
         scope = settings.scope().options
         chosen = scope.changed(self.overrides)
-        with self._lock:
-            found = self.refusal or self._find((*args, *kwargs.values()), tuple(kwargs), chosen)
+        with _lock:
+            settled = None if self.is_strict(chosen) else self.refusal
+            found = settled or self._find((*args, *kwargs.values()), tuple(kwargs), chosen)
         if isinstance(found, Variant):
             if found.traced.refusal is None and executor.errstate_allows_compiled_code():
                 return found
             found = self._count_refusal(found, scope)
-        if chosen["strict"] and not isinstance(found, WouldRaise):
+        if self.is_strict(chosen) and not isinstance(found, WouldRaise):
             raise TraceError(found.location or self.location, found.cause, found.remedy)
         return found
 
@@ -120,15 +132,36 @@ class Site:
                 "Keep that the same between calls.",
             )
         self.history.size_changes += any(guard.is_about_size(args) for guard in failed)
-        started = time.perf_counter()
-        traced = self.trace(args, keywords)
-        traced.seconds = time.perf_counter() - started
-        if traced.refusal is not None and not traced.refusal.transient and not any(self.variants.values()):
-            self.refusal = traced.refusal
+        variant = self._compile(args, keywords, chosen, reason)
+        refusal = variant.traced.refusal
+        if refusal and not (refusal.transient or self.is_strict(chosen) or any(self.variants.values())):
+            self.refusal = refusal
             self.install(None)
-            return traced.refusal
-        variants.append(Variant(traced, signature, chosen, reason))
-        return variants[-1]
+            return refusal
+        variants.append(variant)
+        return variant
+
+    def _compile(
+        self, args: guards.Arguments, keywords: tuple[str, ...], chosen: Options, reason: str | None
+    ) -> Variant:
+        signature, started, traced = (len(args), keywords), time.perf_counter(), Traced([])
+        try:
+            traced = self.trace(args, keywords)
+            traced.seconds = time.perf_counter() - started
+            variant = Variant(traced, signature, chosen, reason)
+            variant.prepare()
+            return variant
+        except RecursionError:
+            refusal = too_deep()
+        except Exception as fault:  # the user's code is fine, so it still has to run
+            if chosen["strict"]:
+                raise
+            refusal = Untraceable(f"jitlens failed to compile it ({fault!r})", "Please report this.")
+            where = self.location
+            warnings.warn_explicit(
+                f"This runs in Python: {refusal.cause}", CompilerFault, where.file, where.line
+            )
+        return Variant(Traced(traced.guards, refusal=refusal), signature, chosen, reason)
 
     def _first_reason(self, variants: list[Variant], signature: Signature) -> str | None:
         if variants:

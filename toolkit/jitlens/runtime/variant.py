@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitlens.cpu import abi, machine
 from jitlens.cpu.native import NativeCode
@@ -14,9 +14,7 @@ from jitlens.ops import executor
 from jitlens.passes import pipeline
 from jitlens.settings import Options
 from jitlens.tracing import guards
-
-if TYPE_CHECKING:
-    from jitlens.tracing.regions import Traced
+from jitlens.tracing.regions import Traced
 
 Signature = tuple[int, tuple[str, ...]]  # the number of arguments, and the names of the last ones
 
@@ -41,11 +39,18 @@ class Variant:
         threads = self.options["threads"] or machine.available_threads()
         return NativeCode(self.graph, self.traced.guards, self.traced.inputs, self.signature, threads)
 
+    def prepare(self) -> None:
+        """Run the passes and print the code now, while a failure can still be answered by running in Python."""
+        if self.traced.graph is not None:
+            started = time.perf_counter()
+            _ = self.code if self.is_native else self.graph
+            self.seconds += time.perf_counter() - started
+
     def entry(self, scope: Options | None, on_miss: Callable[..., Any]) -> Callable[..., Any]:
         """What to call to run this variant if its guards hold and `scope`, if given, is in force."""
-        started, is_first = time.perf_counter(), "graph" not in vars(self)
+        started = time.perf_counter()
         entry = self.code.callable(scope, on_miss) if self.is_native else self._op_by_op(on_miss)
-        self.seconds += (time.perf_counter() - started) * is_first
+        self.seconds += time.perf_counter() - started
         return entry
 
     def _op_by_op(self, on_miss: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,10 +13,11 @@ from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import Value
 from jitlens.ops import effects, elementwise
-from jitlens.tracing import calls, containers, guards, operators, rules
+from jitlens.tracing import calls, containers, guards, iteration, operators, rules
 from jitlens.tracing.tracer import Place, Tracer
-from jitlens.tracing.values import UNBOUND, Either, External, Local, Method, Range, Symbolic, describe
+from jitlens.tracing.values import UNBOUND, Either, External, Local, Method, Range, Super, Symbolic, describe
 
+_IMMUTABLE_TYPE = 1 << 8
 _PLAIN_LOOKUP = (object.__getattribute__, SimpleNamespace.__getattribute__, tuple.__getattribute__)
 _PLAIN_STORE = (object.__setattr__, SimpleNamespace.__setattr__)
 _IMMUTABLE = (
@@ -48,6 +49,8 @@ def find(t: Tracer, thing: Any, name: str) -> Any:
         return _of_number_or_array(t, as_value(thing), name)
     if isinstance(thing, ModuleType):
         return _of_module(t, thing, name)
+    if isinstance(thing, Super):
+        return _of_super(t, thing, name)
     if isinstance(thing, Range) and name in ("start", "stop", "step"):
         return getattr(thing, name)
     if isinstance(thing, tuple) and name in getattr(thing, "_fields", ()):
@@ -64,7 +67,7 @@ def find(t: Tracer, thing: Any, name: str) -> Any:
         if isinstance(thing, enum.EnumType) and name in thing.__members__:
             return thing[name]
         if not hasattr(type(thing), name):
-            return _bind(t, _inherited(thing, name), None, thing)
+            return _bind(t, guards.inherited(thing, name), None, thing)
     if isinstance(thing, (External, Local, tuple)) and kind.__module__.partition(".")[0] != "numpy":
         return _of_instance(t, thing, kind, name)
     raise Untraceable(f"it reads `.{name}` of {describe(thing)}")
@@ -108,8 +111,27 @@ def _module_place(t: Tracer, module: ModuleType, name: str) -> Place:
     )
 
 
-def _inherited(kind: type, name: str) -> guards.Source:
-    return guards.Inherited(f"{kind.__name__}.{name}", guards.fixed(kind.__name__, kind), name)
+def defined(t: Tracer, kind: type, name: str) -> Any:
+    """What a class has under `name`, which may be `UNBOUND`. Classes can be changed, so this is guarded."""
+    where = guards.inherited(kind, name)
+    return where.load(()) if kind.__flags__ & _IMMUTABLE_TYPE else t.inputs.pin(where)
+
+
+def _of_super(t: Tracer, thing: Super, name: str) -> Any:
+    kind = containers.kind_of(thing.instance)
+    if thing.after not in kind.__mro__:
+        raise WouldRaise("the object of `super` is of another class")
+    for base in kind.__mro__[kind.__mro__.index(thing.after) + 1 :]:
+        if base is object and name == "__init__":
+            return Method(thing.instance, "object.__init__")
+        if name in vars(base):
+            return _bind(t, guards.inherited(base, name), thing.instance, kind)
+        if base is not object:
+            t.inputs.pin(guards.inherited(base, name))
+    return UNBOUND
+
+
+rules.intrinsic("object.__init__")(lambda t, instance, /: None)
 
 
 def _instance_place(t: Tracer, thing: External, name: str, slot: bool) -> Place:
@@ -125,14 +147,14 @@ def _has_dict(kind: type) -> bool:
 
 
 def _of_instance(t: Tracer, thing: Any, kind: type, name: str) -> Any:
-    where = _inherited(kind, name)
+    where = guards.inherited(kind, name)
     inherited = where.load(())
     computed = hasattr(type(inherited), "__set__") and not isinstance(
         inherited, (property, MemberDescriptorType)
     )
-    if kind.__getattribute__ not in _PLAIN_LOOKUP or kind is FunctionType or computed:
+    if defined(t, kind, "__getattribute__") not in _PLAIN_LOOKUP or kind is FunctionType or computed:
         raise Untraceable(
-            f"it uses `.{name}` of {describe(thing)}", transient=not containers.is_container(thing)
+            f"it uses `.{name}` of {describe(thing)}", transient=not iteration.is_container(thing)
         )
     own: Any = UNBOUND
     slot = isinstance(inherited, MemberDescriptorType)
@@ -141,10 +163,9 @@ def _of_instance(t: Tracer, thing: Any, kind: type, name: str) -> Any:
     elif isinstance(thing, External) and not isinstance(inherited, property) and (slot or _has_dict(kind)):
         own = t.get(_instance_place(t, thing, name, slot))
     if own is not UNBOUND or slot:
-        if inherited is UNBOUND or slot:
-            t.inputs.pin(where)
+        defined(t, kind, name)  # a property of that name would come first
         return own
-    if inherited is UNBOUND and hasattr(kind, "__getattr__"):
+    if inherited is UNBOUND and defined(t, kind, "__getattr__") is not UNBOUND:
         raise Untraceable(f"{describe(thing)} computes `.{name}`", transient=True)
     return _bind(t, where, thing, kind)
 
@@ -173,9 +194,9 @@ def special_method(t: Tracer, thing: Any, name: str) -> Any:
     """A method such as `__call__`, which Python looks up on the class alone."""
     kind = containers.kind_of(thing)
     if isinstance(thing, (External, Local)) and isinstance(
-        _inherited(kind, name).load(()), (FunctionType, Function)
+        guards.inherited(kind, name).load(()), (FunctionType, Function)
     ):
-        return _bind(t, _inherited(kind, name), thing, kind)
+        return _bind(t, guards.inherited(kind, name), thing, kind)
     return None
 
 
@@ -187,16 +208,15 @@ def assign(t: Tracer, thing: Any, name: str, value: Any) -> None:
     if operators.is_array(thing) and name == "shape":
         return _assign_shape(t, thing, value)
     kind = containers.kind_of(thing)
-    where = _inherited(kind, name)
+    where = guards.inherited(kind, name)
     if (
         isinstance(thing, (External, Local))
-        and kind.__setattr__ in _PLAIN_STORE
-        and not containers.is_container(thing)
+        and defined(t, kind, "__setattr__") in _PLAIN_STORE
+        and not iteration.is_container(thing)
     ):
-        inherited = where.load(())
+        inherited = defined(t, kind, name)
         slot = isinstance(inherited, MemberDescriptorType)
         if isinstance(inherited, property) and inherited.fset is not None:
-            t.inputs.pin(where)
             return calls.call(
                 t, t.inputs.read(guards.Attribute(where.label, where, "fset")), (thing, value), {}
             )

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
+import sys
 from types import FunctionType, MethodType
 from typing import Any
 
-from jitlens.errors import Untraceable, WouldRaise
+from jitlens.errors import WouldRaise
 from jitlens.ir.builder import as_value
 from jitlens.ir.graph import INT, Value
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, elementwise, indexing, memory, numbers
-from jitlens.tracing import attributes, calls, containers, operators
+from jitlens.tracing import attributes, calls, containers, iteration, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic, pure
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
@@ -52,6 +54,7 @@ pure(
 )
 pure(slice, sorted, str, sum, tuple, issubclass, operator.index, *filter(callable, vars(math).values()))
 _NOTHING: Any = object()
+_COMPENSATES_INTEGERS = sys.version_info >= (3, 14)
 
 
 def number(thing: Any) -> Any:
@@ -68,7 +71,7 @@ for _name in ("floor", "ceil", "trunc"):
     @intrinsic(getattr(math, _name))
     def _to_integer(t: Tracer, x: Any, /, *, _name: str = _name) -> Any:
         x = as_value(number(x))
-        if x.dtype.kind != "f" or _name == "trunc":
+        if x.is_python and x.dtype.kind != "f" or _name == "trunc":
             return t.known(numbers.convert(int, x))
         return t.known(numbers.emit(_name, INT, numbers.convert(float, x)))
 
@@ -88,14 +91,20 @@ for _name in (*operators.UFUNCS, "not_"):
 intrinsic(bool, splits=False)(lambda t, x, /: operators.truth(t, x))
 intrinsic(abs)(lambda t, x, /: operators.apply(t, "abs", x))
 intrinsic(pow)(lambda t, a, b, /: operators.apply(t, "pow", a, b))
-intrinsic(len)(lambda t, x, /: containers.length(t, x))
 intrinsic(operator.index)(lambda t, x, /: indexing.as_index(x))
 intrinsic(slice, splits=False)(lambda t, *bounds: slice(*bounds))
 intrinsic(tuple)(lambda t, x, /: tuple(containers.items(t, x)))
-intrinsic(list)(lambda t, x=(), /: t.new_local(list, tuple(containers.items(t, x))))
+intrinsic(list)(lambda t, x=(), /: iteration.as_list(t, x))
 intrinsic(dict, splits=False)(lambda t, **entries: t.new_local(dict, entries))
-intrinsic(str)(lambda t, x, /: Deferred(lambda parts: str(*parts), (x,)))
-intrinsic("str.format")(lambda t, *args: Deferred(lambda parts: str.format(*parts), args))
+
+
+@intrinsic(len)
+def _len(t: Tracer, x: Any, /) -> Any:
+    if isinstance(x, (External, Local)) and not iteration.is_container(x):
+        size = indexing.as_index(calls.call_special(t, x, "__len__"))
+        effects.check(numbers.apply("ge", size, 0), lambda: ValueError("__len__() should return >= 0"))
+        return size
+    return iteration.length(t, x)
 
 
 @composite(math.log)
@@ -105,7 +114,7 @@ def _log(x: Any, base: Any, /) -> Any:
 
 @composite(math.pow)
 def _pow(x: Any, y: Any, /) -> Any:
-    if x < 0 and y % 1 > 0 or x == 0 and -math.inf < y < 0:
+    if -math.inf < x < 0 and math.isfinite(y) and y % 1 > 0 or x == 0 and -math.inf < y < 0:
         raise ValueError("math domain error")
     return float(x) ** float(y)
 
@@ -143,6 +152,57 @@ def _gcd(a: Any, b: Any, /) -> Any:
     return a
 
 
+@composite(math.isqrt)
+def _isqrt(n: Any, /) -> Any:
+    n = operator.index(n)
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root, better = n, n - n // 2
+    while better < root:
+        root, better = better, (better + n // better) // 2
+    return root
+
+
+@composite(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
+    a, b = float(a), float(b)
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    if a == b or math.isinf(a) or math.isinf(b):
+        return a == b
+    gap = abs(b - a)
+    return gap <= abs(float(rel_tol) * b) or gap <= abs(float(rel_tol) * a) or gap <= float(abs_tol)
+
+
+@composite(functools.reduce)
+def _reduce(function: Any, items: Any, result: Any = _NOTHING, /) -> Any:
+    for item in items:
+        result = item if result is _NOTHING else function(result, item)
+    if result is _NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+@composite(filter)
+def _filter(function: Any, items: Any, /) -> Any:
+    return (item for item in items if (item if function is None else function(item)))
+
+
+def _first(items: Any, default: Any) -> Any:
+    for item in items:
+        return item
+    if default is _NOTHING:
+        raise StopIteration
+    return default
+
+
+@intrinsic(next)
+def _next(t: Tracer, iterator: Any, default: Any = _NOTHING, /) -> Any:
+    if not isinstance(iterator, Stream):
+        raise NotHandled
+    return calls.call_own(t, _first, (iterator, default), {})
+
+
 @composite(math.prod)
 def _product(items: Any, /, *, start: Any = 1) -> Any:
     for item in items:
@@ -155,11 +215,29 @@ def _divmod(a: Any, b: Any, /) -> Any:
     return a // b, a % b
 
 
-@composite(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
     for item in items:
         start = start + item
     return start
+
+
+def _compensated_sum(items: Any, /, start: Any = 0) -> Any:
+    """From 3.12 on Python keeps the rounding errors of a sum, for as long as it has met only its own numbers."""
+    error, is_plain = 0.0, True
+    for item in items:
+        if type(item) not in (float, int, bool):
+            if type(start) is float and error and math.isfinite(error):
+                start += error
+            error, is_plain = 0.0, False
+        elif type(start) is float and (type(item) is float or _COMPENSATES_INTEGERS) and is_plain:
+            term = float(item)
+            total = start + term
+            error += (start - total) + term if abs(start) >= abs(term) else (term - total) + start
+        start = start + item
+    return start + error if type(start) is float and error and math.isfinite(error) else start
+
+
+composite(sum)(_compensated_sum if sys.version_info >= (3, 12) else _sum)
 
 
 @composite(any)
@@ -205,14 +283,34 @@ for _function, _beats in ((min, "lt"), (max, "gt")):
         return calls.call_own(t, _extremum, (getattr(operator, _beats), args, key, default), {})
 
 
+def _roundable(x: Any) -> Any:
+    if operators.scalar_of(x) is None or not hasattr(type_of(x), "__round__"):
+        raise NotHandled
+    return x
+
+
 @intrinsic(round)
 def _round(t: Tracer, x: Any, /) -> Any:
-    x = as_value(number(x))
+    x = as_value(_roundable(x))
     return t.known(
         numbers.emit("round", INT, numbers.convert(float, x))
         if x.dtype.kind == "f"
         else numbers.convert(int, x)
     )
+
+
+@intrinsic(round)
+def _round_to(t: Tracer, x: Any, /, ndigits: Any) -> Any:
+    if ndigits is None:
+        return _round(t, x)
+    x, digits = as_value(_roundable(x)), indexing.as_index(ndigits)
+    if x.dtype.kind not in "iuf":
+        raise NotHandled
+    if x.type == INT:  # the result may need more than 64 bits
+        if not isinstance(digits, int) or digits < 0:
+            raise NotHandled
+        return x
+    return effects.custom_call("round", lambda *args: [round(*args)], [x, digits], [x.type])[0]
 
 
 @intrinsic(complex)
@@ -240,18 +338,22 @@ def _range(t: Tracer, *bounds: Any) -> Any:
 
 
 def _indexable(t: Tracer, iterable: Any) -> Any:
-    source = containers.stream(t, iterable)
+    source = iteration.stream(t, iterable)
     if source.drive is None:
         return source
     source.used = False
-    return containers.stream(t, tuple(containers.items(t, source)))
+    return iteration.stream(t, iteration.as_list(t, source))
+
+
+def _derived(t: Tracer, source: Stream, item: Any) -> Stream:
+    return Stream(source.length, item, static=source.static, home=t.builder.block, verify=source.verify)
 
 
 @intrinsic(enumerate)
 def _enumerate(t: Tracer, iterable: Any, start: Any = 0) -> Stream:
     source, first = _indexable(t, iterable), indexing.as_index(start)
     item = lambda at: (numbers.dim(poly(at) + first), source.item(at))  # noqa: E731
-    return Stream(source.length, item, static=source.static, home=t.builder.block)
+    return _derived(t, source, item)
 
 
 @intrinsic(zip)
@@ -266,7 +368,13 @@ def _zip(t: Tracer, first: Any, /, *others: Any, strict: Any = False) -> Stream:
             raise NotHandled
         length = numbers.minimum(length, source.length)
     item = lambda at: tuple(source.item(at) for source in sources)  # noqa: E731
-    return Stream(numbers.dim(length), item, static=any(s.static for s in sources), home=t.builder.block)
+
+    def verify() -> None:
+        for source in sources:
+            source.verify()
+
+    static = any(source.static for source in sources)
+    return Stream(numbers.dim(length), item, static=static, home=t.builder.block, verify=verify)
 
 
 @intrinsic(reversed)
@@ -275,20 +383,18 @@ def _reversed(t: Tracer, sequence: Any, /) -> Stream:
         raise WouldRaise(TypeError("an iterator is not reversible"))
     source = _indexable(t, sequence)
     item = lambda at: source.item(numbers.dim(poly(source.length) - 1 - at))  # noqa: E731
-    return Stream(source.length, item, static=source.static, home=t.builder.block)
+    return _derived(t, source, item)
 
 
 @intrinsic(map)
 def _map(t: Tracer, function: Any, /, *iterables: Any) -> Stream:
     source: Any = _zip(t, *iterables)
     item = lambda at: calls.call(t, function, source.item(at), {})  # noqa: E731
-    return Stream(source.length, item, static=source.static, home=t.builder.block)
+    return _derived(t, source, item)
 
 
 @intrinsic(itertools.product)
 def _cartesian(t: Tracer, *iterables: Any, repeat: Any = 1) -> Stream:
-    from jitlens.tracing.iteration import for_each
-
     factors = iterables * t.constant(repeat, "`repeat`")
     if not all(isinstance(factor, (range, Range, tuple)) for factor in factors):
         raise NotHandled
@@ -296,7 +402,7 @@ def _cartesian(t: Tracer, *iterables: Any, repeat: Any = 1) -> Stream:
     def drive(consume: Any, chosen: tuple[Any, ...] = ()) -> None:
         if len(chosen) == len(factors):
             return consume(chosen)
-        for_each(t, factors[len(chosen)], lambda item, _: drive(consume, (*chosen, item)))
+        iteration.for_each(t, factors[len(chosen)], lambda item, _: drive(consume, (*chosen, item)))
 
     return Stream(None, None, drive, home=t.builder.block)
 
@@ -305,7 +411,7 @@ def type_of(thing: Any) -> type:
     if isinstance(thing, Value):
         return type(elementwise.example(thing))
     known = {Range: range, Closure: FunctionType, Method: MethodType, Deferred: str}
-    if isinstance(thing, Symbolic) and not isinstance(thing, (External, Local, Made, *known)):
+    if isinstance(thing, Symbolic) and type(thing) not in (External, Local, Made, *known):
         raise NotHandled
     return known.get(type(thing)) or containers.kind_of(thing)
 
@@ -337,42 +443,3 @@ def _hasattr(t: Tracer, thing: Any, name: Any, /) -> Any:
     return _per_type(
         t, attributes.find(t, thing, t.constant(name, "the name")), lambda found: found is not UNBOUND
     )
-
-
-def _own_list(thing: Any) -> Local:
-    if not isinstance(thing, Local):
-        remedy = "Fill an array instead; the rest of the loop still compiles."
-        raise Untraceable(f"it changes the list `{thing.source.label}`", remedy)
-    return thing
-
-
-intrinsic("list.append", splits=False)(lambda t, own, item, /: containers.append(t, _own_list(own), item))
-intrinsic("list.extend")(lambda t, own, more, /: operators.in_place(t, "add", _own_list(own), more) and None)
-intrinsic("list.copy")(lambda t, own, /: t.new_local(list, tuple(containers.items(t, own))))
-
-for _name in ("insert", "pop", "reverse"):
-
-    @intrinsic(f"list.{_name}")
-    def _edit_list(t: Tracer, own: Any, /, *args: Any, _name: str = _name) -> Any:
-        items = containers.items(t, _own_list(own))
-        result = operators.evaluate(
-            getattr(items, _name), *t.constant(args[:1], "a position in a list"), *args[1:]
-        )
-        t.set(own, tuple(items))
-        return result
-
-
-@intrinsic("dict.get")
-def _get(t: Tracer, own: Any, key: Any, default: Any = None, /) -> Any:
-    return _per_type(t, containers.lookup(t, own, key), lambda found: default if found is UNBOUND else found)
-
-
-intrinsic("dict.keys")(lambda t, own, /: _view(t, own, lambda key, value: key))
-intrinsic("dict.values")(lambda t, own, /: _view(t, own, lambda key, value: value))
-intrinsic("dict.items")(lambda t, own, /: _view(t, own, lambda key, value: (key, value)))
-
-
-def _view(t: Tracer, mapping: Any, pick: Any) -> Stream:
-    keys = containers.keys(t, mapping)
-    item = lambda at: pick(keys[at], containers.lookup(t, mapping, keys[at]))  # noqa: E731
-    return Stream(len(keys), item, static=True, home=t.builder.block)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from jitlens.decorator import Function
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.graph import Value
-from jitlens.tracing import attributes, containers, guards, names, operators, rules, source
+from jitlens.tracing import attributes, containers, guards, iteration, names, operators, rules, source
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
     UNBOUND,
@@ -25,6 +25,7 @@ from jitlens.tracing.values import (
     Frame,
     Local,
     Method,
+    Super,
     describe,
     is_static,
     retuple,
@@ -58,6 +59,8 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
         )
     if isinstance(function, External):
         return _call_object(t, function, args, kwargs)
+    if function is super and not kwargs:
+        return _super(t, *args)
     if isinstance(function, Local):
         return call_special(t, function, "__call__", *args, **kwargs)
     if isinstance(function, (Value, tuple)) or function is None:
@@ -65,11 +68,19 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
     return _call_library(t, function, args, kwargs)
 
 
+def _super(t: Tracer, *args: Any) -> Super:
+    if not args and "__class__" in t.frame.cells and t.frame.first is not None:
+        args = t.load("__class__"), t.load(t.frame.first)
+    if len(args) != 2 or not isinstance(args[0], type) or not isinstance(args[1], (External, Local)):
+        raise Untraceable("it calls `super` on something other than an instance")
+    return Super(*args)
+
+
 def call_special(t: Tracer, thing: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if rules.lookup(rule := f"{type(thing).__name__}.{name}"):
         return call(t, rule, (thing, *args), kwargs)
     if (method := attributes.special_method(t, thing, name)) is None:
-        verb = "calls" if name == "__call__" else "indexes"
+        verb = "calls" if name == "__call__" else "takes the length of" if name == "__len__" else "indexes"
         raise Untraceable(f"it {verb} {describe(thing)}", transient=name != "__call__")
     return call(t, method, args, kwargs)
 
@@ -94,18 +105,18 @@ def _call_library(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
     candidates = [rule for rule in rules.lookup(function) if rule.accepts(args, kwargs)]
 
     def attempt(args: Args, values: Args) -> Any:
+        named = dict(zip(kwargs, values))
         for rule in candidates:
+            run = (
+                partial(call_own, t, rule.function, args, named)
+                if rule.traced
+                else partial(rule.function, t, *args, **named)
+            )
             try:
-                with t.flow.attempt((rules.NotHandled,)):
-                    named = dict(zip(kwargs, values))
-                    return (
-                        call_own(t, rule.function, args, named)
-                        if rule.traced
-                        else rule.function(t, *args, **named)
-                    )
+                return containers.converting(t, run, (rules.NotHandled,))
             except rules.NotHandled:
                 continue
-        raise _unknown(function)
+        raise rules.NotHandled() if t.frame.trusted else _unknown(function)
 
     if candidates:
         splits = candidates[0].splits
@@ -140,7 +151,7 @@ def _unknown(function: Any) -> Untraceable:
 
 
 def call_own(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    node = source.definition(function)
+    node = source.own_definition(function.__code__)
     frame = Frame(names.scope_of(node), function.__globals__, t.frame.file, function.__name__, trusted=True)
     defaults = dict(zip(reversed(_positional(node)), reversed(function.__defaults__ or ()))) | (
         function.__kwdefaults__ or {}
@@ -160,9 +171,9 @@ def _call_object(t: Tracer, function: External, args: Args, kwargs: Kwargs) -> A
         return call(t, part("__wrapped__"), args, kwargs)
     if isinstance(example, MethodType):
         return call(t, part("__func__"), (part("__self__"), *args), kwargs)
-    if type(example) is functools.partial:
+    if type(example) is partial:
         bound = part("keywords")
-        named = {key: containers.lookup(t, bound, key) for key in containers.keys(t, bound)}
+        named = {key: containers.lookup(t, bound, key) for key in iteration.keys(t, bound)}
         return call(t, part("func"), (*part("args"), *args), named | kwargs)
     return call_special(t, function, "__call__", *args, **kwargs)
 
@@ -184,7 +195,8 @@ def prepare(
         t.inputs.pin(field("__globals__"))
     node = source.definition(example)
     frame = Frame(names.scope_of(node), example.__globals__, code.co_filename, code.co_name)
-    frame.cells = {name: functools.partial(cell, at) for at, name in enumerate(code.co_freevars)}
+    frame.cells = {name: partial(cell, at) for at, name in enumerate(code.co_freevars)}
+    frame.first = next(iter(_positional(node)), None)
 
     def default(name: str, absent: Any) -> Any:
         if name in _positional(node):
@@ -273,17 +285,24 @@ def _instantiate(t: Tracer, kind: Any, args: Args, kwargs: Kwargs) -> Any:
         raise _unknown(kind)
     if dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename.startswith("<string"):
         fields = dataclasses.fields(kind)
-        if len(fields) != len(kind.__dataclass_fields__) or any(not f.init or f.kw_only for f in fields):
+        is_plain = kind.__setattr__ is object.__setattr__ or kind.__dataclass_params__.frozen
+        if (
+            not is_plain
+            or len(fields) != len(kind.__dataclass_fields__)
+            or any(not f.init or f.kw_only for f in fields)
+        ):
             raise _unknown(kind)
-        t.inputs.pin(guards.Inherited(kind.__name__, guards.fixed("", kind), "__init__"))
+        attributes.defined(t, kind, "__init__")
         defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
         instance = t.new_local(kind, _fill_fields(t, [f.name for f in fields], defaults, args, kwargs))
-        if hasattr(kind, "__post_init__"):
+        if attributes.defined(t, kind, "__post_init__") is not UNBOUND:
             call_special(t, instance, "__post_init__")
         return instance
-    if (method := attributes.special_method(t, instance := t.new_local(kind, {}), "__init__")) is None:
+    instance = t.new_local(kind, {})
+    if (method := attributes.special_method(t, instance, "__init__")) is not None:
+        call(t, method, args, kwargs)
+    elif args or kwargs or attributes.defined(t, kind, "__init__") is not object.__init__:
         raise _unknown(kind)
-    call(t, method, args, kwargs)
     return instance
 
 

@@ -2,172 +2,112 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
+from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.builder import as_value, scalar_type
-from jitlens.ir.graph import Block, Const, Dim, Op, Trait, Value
+from jitlens.ir.graph import Const, Dim, Value, fresh_id
 from jitlens.ir.sizes import poly
-from jitlens.ops import effects, indexing, memory, numbers, views
-from jitlens.tracing import guards
+from jitlens.ops import effects, elementwise, indexing, memory, numbers, views
+from jitlens.tracing import gathering, guards
+from jitlens.tracing.growing import loop_of
 from jitlens.tracing.inputs import MAX_ITEMS
+from jitlens.tracing.iteration import (
+    MAX_UNROLLED,
+    as_list,
+    as_numbers,
+    as_range,
+    extend,
+    for_each,
+    is_container,
+    is_mapping,
+    is_sequence,
+    items,
+    length,
+    sequence_type,
+    stream,
+)
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
     UNBOUND,
     Either,
     External,
     Local,
-    Made,
     Range,
     Stream,
     Symbolic,
     describe,
+    evaluate,
+    is_dynamic_list,
     is_static,
 )
+from jitlens.tracing.values import kind_of as kind_of
 
-MAX_UNROLLED = (
-    64  # items of a container that a run-time index chooses among, or trips of a loop that has to unroll
-)
-
-
-def kind_of(thing: Any) -> type:
-    return (
-        thing.kind
-        if isinstance(thing, (Local, Made))
-        else type(thing.example if isinstance(thing, External) else thing)
-    )
+_MAX_AMBIGUOUS = 3  # arguments of one call
+_FEW_ITEMS = 8  # a list of this many is assigned to by branches, and a longer one is kept in columns
 
 
-def sequence_type(thing: Any) -> type | None:
-    kind = kind_of(thing)
-    return tuple if isinstance(thing, tuple) else kind if kind in (list, tuple) else None
+class Ambiguous(Untraceable):
+    """The type of the array that NumPy makes of a sequence shows only at run time. See `converting`."""
+
+    def __init__(self, sequence: Any, dtype: Any) -> None:
+        super().__init__("the dtype of an array depends on the items of a list", "Give it a dtype.")
+        self.sequence, self.dtype = sequence, dtype
 
 
-def is_dynamic_list(thing: Any) -> bool:
-    return isinstance(thing, Made) and thing.kind is list
+def converting(t: Tracer, run: Callable[[], Any], passing: tuple[type[Exception], ...] = ()) -> Any:
+    """Call `run` once for each type of array that it may get from `to_array`.
 
+    What `run` has done is undone if it raises one of `passing`.
+    """
+    started = fresh_id()
+    try:
+        with t.flow.attempt((Ambiguous, *passing)):
+            return run()
+    except Ambiguous as ambiguous:
+        sequence, dtype = ambiguous.sequence, ambiguous.dtype
+        if len(t.converted) >= _MAX_AMBIGUOUS or isinstance(sequence, Local) and sequence.id > started:
+            raise
 
-def is_sequence(thing: Any) -> bool:
-    return sequence_type(thing) is not None
+    def given(array: Value) -> Any:
+        t.converted[id(sequence), dtype] = array
+        try:
+            return converting(t, run, passing)
+        finally:
+            del t.converted[id(sequence), dtype]
 
-
-def is_mapping(thing: Any) -> bool:
-    return kind_of(thing) is dict
-
-
-def is_container(thing: Any) -> bool:
-    return is_sequence(thing) or is_mapping(thing)
-
-
-def as_range(thing: Any) -> Range | None:
-    return Range(thing.start, thing.stop, thing.step) if isinstance(thing, (range, Range)) else None
-
-
-def length(t: Tracer, thing: Any) -> Dim:
-    if isinstance(thing, Value) and thing.ndim:
-        return thing.shape[0]
-    if (span := as_range(thing)) is not None:
-        return numbers.dim(numbers.trips(span.start, span.stop, span.step))
-    if isinstance(thing, (tuple, str)):
-        return len(thing)
-    if isinstance(thing, External) and is_sequence(thing):
-        t.inputs.guard(guards.HasLength(thing.source, len(thing.example)))
-        return len(thing.example)
-    if is_container(thing):
-        return len(keys(t, thing) if is_mapping(thing) else t.get(thing))
-    if isinstance(thing, Symbolic):
-        raise Untraceable(f"it takes the length of {describe(thing)}", transient=True)
-    raise WouldRaise(TypeError("len() of unsized object"))
-
-
-def keys(t: Tracer, mapping: Local | External) -> list[Any]:
-    if isinstance(mapping, Local):
-        return list(t.get(mapping))
-    found = list(mapping.example)
-    if len(found) > MAX_ITEMS or not all(type(key) in (str, int) for key in found):
-        raise Untraceable(f"it goes through the keys of {describe(mapping)}")
-    if any(place.owner is mapping and place.name not in found for place in t.assigned):
-        raise Untraceable(f"it adds keys to {describe(mapping)} and goes through them")
-    t.inputs.guard(guards.Satisfies(mapping.source, lambda now: list(now) == found, "has the same keys"))
-    return found
-
-
-def _loop_of(block: Block | None) -> Op | None:
-    while block is not None and block.owner is not None and not block.owner.kind.has(Trait.LOOP):
-        block = block.owner.parent
-    return block.owner if block else None
-
-
-def stream(t: Tracer, thing: Any) -> Stream:
-    """`iter(thing)`."""
-    if isinstance(thing, Stream):
-        if thing.used or _loop_of(thing.home) is not _loop_of(t.builder.block):
-            raise Untraceable("an iterator is used twice, or away from where it is made")
-        thing.used = True
-        return thing
-    if isinstance(thing, Value) and thing.ndim:
-        return Stream(thing.shape[0], lambda at: indexing.read(indexing.select(thing, at)))
-    if (span := as_range(thing)) is not None:
-        return Stream(length(t, span), lambda at: numbers.dim(poly(at) * span.step + span.start))
-    if isinstance(thing, Local) and thing.kind is list:
-        size = len(t.get(thing))
-
-        def current(at: Any) -> Any:
-            if len(t.get(thing)) != size:
-                raise Untraceable("a list changes its length while a loop goes through it")
-            return t.get(thing)[at]
-
-        return Stream(size, current, static=True)
-    if isinstance(thing, (tuple, str)) or is_container(thing):
-        found = (
-            keys(t, thing)
-            if is_mapping(thing)
-            else t.inputs.elements(thing)
-            if isinstance(thing, External)
-            else thing
-        )
-        return Stream(len(found), found.__getitem__, static=True)  # type: ignore[arg-type]
-    if isinstance(thing, Symbolic) or hasattr(thing, "__iter__"):
-        raise Untraceable(
-            f"it iterates over {describe(thing)}", "Iterate over an array or a range.", transient=True
-        )
-    raise WouldRaise(TypeError(f"{describe(thing)} is not iterable"))
-
-
-def items(t: Tracer, thing: Any) -> list[Any]:
-    """All the items of something whose length is known."""
-    source = stream(t, thing)
-    if source.drive is not None:
-        found = t.new_local(list, ())
-        source.drive(lambda item: append(t, found, item))
-        return list(t.flow.state.pop(found))
-    count = t.constant(source.length, "the number of items")
-    if count > (MAX_ITEMS if source.static else MAX_UNROLLED):
-        raise Untraceable(f"it makes {count} separate Python objects", "Keep the items in an array.")
-    assert source.item is not None
-    return [source.item(at) for at in range(count)]
-
-
-def append(t: Tracer, own: Local, item: Any) -> None:
-    t.set(own, (*t.get(own), item))
+    with t.flow.attempt(passing):
+        return t.flow.dispatch(given, _to_arrays(t, sequence, dtype))
 
 
 def combine(t: Tracer, name: str, a: Any, b: Any) -> Any:
     """`+` and `*` on sequences."""
     if name == "mul":
         a, b = (a, b) if is_sequence(a) else (b, a)
-        count = t.constant(b, "the number of repeats")
-        if not isinstance(count, (int, np.integer)) or count * len(parts := items(t, a)) > MAX_ITEMS:
-            raise Untraceable("it makes a long list", "Use an array.")
-        parts *= int(count)
-    elif sequence_type(a) is sequence_type(b):
-        parts = items(t, a) + items(t, b)
-    else:
+        count = t.size(indexing.as_index(b))
+        if sequence_type(a) is tuple:
+            return _repeated(items(t, a), t.constant(count, "the number of repeats"))
+        if isinstance(count, int) and count <= MAX_UNROLLED and not is_dynamic_list(a):
+            return t.new_local(list, _repeated(items(t, a), count))
+        result = t.new_local(list, ())
+        for_each(t, Range(0, count, 1), lambda *_: extend(t, result, a))
+        return result
+    if sequence_type(a) is not sequence_type(b):
         raise WouldRaise(TypeError("can only concatenate sequences of one type"))
-    return t.new_local(list, tuple(parts)) if sequence_type(a) is list else tuple(parts)
+    if sequence_type(a) is tuple:
+        return (*items(t, a), *items(t, b))
+    extend(t, result := as_list(t, a), b)
+    return result
+
+
+def _repeated(parts: list[Any], count: int) -> tuple[Any, ...]:
+    if count * len(parts) > MAX_ITEMS:
+        raise Untraceable("it makes a long sequence", "Use an array.")
+    return tuple(parts * count)
 
 
 def operand(t: Tracer, thing: Any) -> Any:
@@ -183,15 +123,28 @@ def as_array(t: Tracer, thing: Any) -> Value:
 
 def to_array(t: Tracer, thing: Any, dtype: Any = None) -> Value:
     """`np.array(thing, dtype)`, for anything but an array."""
-    if (span := as_range(thing)) is not None:
-        from jitlens.tracing.operators import apply
+    array = t.converted.get((id(thing), dtype)) or _to_arrays(t, thing, dtype)
+    if isinstance(array, Either):
+        raise Ambiguous(thing, dtype)
+    return array
 
-        steps = apply(t, "mul", memory.iota(length(t, span)), span.step)
-        return memory.cast(apply(t, "add", steps, span.start), dtype or np.intp)
+
+def _to_arrays(t: Tracer, thing: Any, dtype: Any) -> Value | Either:
+    if (span := as_range(thing)) is not None:
+        steps = elementwise.apply(np.multiply, memory.iota(length(t, span)), span.step)
+        values = memory.cast(elementwise.apply(np.add, steps, span.start), dtype or np.intp)
+        is_typed = dtype is not None or numbers.apply("gt", t.size(values.shape[0]), 0)
+        return t.flow.branch(is_typed, lambda: values, lambda: memory.cast(values, float))
+    if is_dynamic_list(thing):
+        return gathering.to_array(t, thing, dtype)
+    if (copy := as_numbers(t, thing)) is not None and np.can_cast(copy.dtype, dtype or copy.dtype):
+        return memory.cast(copy, dtype or copy.dtype)
     leaves: dict[tuple[int, ...], Any] = {}
     shapes: list[tuple[Dim, ...]] = []
 
     def visit(item: Any, position: tuple[int, ...], outer: tuple[int, ...]) -> None:
+        if is_dynamic_list(item):
+            item = to_array(t, item, dtype)
         if is_sequence(item) or isinstance(item, (range, Range)):
             parts = items(t, item)
             shapes.extend([] if parts else [(*outer, 0)])
@@ -224,8 +177,6 @@ def to_array(t: Tracer, thing: Any, dtype: Any = None) -> Value:
                 )
     type = layout.fresh(memory.supported(dtype), shapes[0])
     if leaves and is_static(tuple(leaves.values())):
-        from jitlens.tracing.operators import evaluate
-
         return memory.cast(Const(evaluate(np.array, _nest(leaves), dtype), type), dtype)
     result = memory.empty(type)
     for position, leaf in leaves.items():
@@ -245,7 +196,9 @@ def array_key(t: Tracer, key: Any) -> Any:
         if isinstance(item, slice):
             return slice(*(t.size(bound) for bound in (item.start, item.stop, item.step)))
         if is_sequence(item) or isinstance(item, (range, Range)):
-            return to_array(t, item, None if length(t, item) != 0 else np.intp)
+            if is_dynamic_list(item):
+                return gathering.to_indices(t, item)
+            return to_array(t, item, np.intp if as_range(item) or length(t, item) == 0 else None)
         if isinstance(item, Symbolic):
             raise Untraceable(f"an array is indexed with {describe(item)}", transient=True)
         if isinstance(item, float) or isinstance(item, Value) and item.dtype.kind in "fc":
@@ -276,13 +229,13 @@ def plain_indices(t: Tracer, key: Any) -> Any:
 
 
 def lookup(t: Tracer, mapping: Local | External, key: Any) -> Any:
-    key = _dict_key(t, key)
+    key = dict_key(t, key)
     if isinstance(mapping, Local):
         return t.get(mapping).get(key, UNBOUND)
     return t.get(t.entry(mapping, key, f"{mapping.source.label}[{key!r}]"))
 
 
-def _dict_key(t: Tracer, key: Any) -> Any:
+def dict_key(t: Tracer, key: Any) -> Any:
     key = t.constant(key, "the key of a dict")
     if not all(type(part) in (str, int, bool, type(None)) for part in (key if type(key) is tuple else [key])):
         raise Untraceable(f"a dict has {describe(key)} as a key")
@@ -290,8 +243,6 @@ def _dict_key(t: Tracer, key: Any) -> Any:
 
 
 def get_item(t: Tracer, thing: Any, key: Any) -> Any:
-    if isinstance(thing, Either):
-        return t.flow.dispatch(lambda plain: get_item(t, plain, key), thing)
     return t.flow.dispatch(lambda plain: _get_item(t, thing, plain), plain_indices(t, key))
 
 
@@ -302,23 +253,45 @@ def _get_item(t: Tracer, thing: Any, key: Any) -> Any:
         return indexing.read(indexing.select(as_array(t, thing), array_key(t, key)))
     if is_mapping(thing):
         return t.require_bound(lookup(t, thing, key), lambda key=t.constant(key, ""): KeyError(key))  # type: ignore[misc] # noqa: B008
-    if not (is_sequence(thing) or isinstance(thing, (Range, range, str))):
-        from jitlens.tracing.calls import call_special
-
-        return call_special(t, thing, "__getitem__", key)
     if isinstance(key, slice):
-        key = slice(*t.constant((key.start, key.stop, key.step), "a slice of a sequence"))
-        parts = tuple(items(t, thing)[key]) if is_sequence(thing) or not is_static(thing) else thing[key]
-        return t.new_local(list, parts) if sequence_type(thing) is list else parts
-    source, size = stream(t, thing), length(t, thing)
-    at = _position(t.size(indexing.as_index(key), direct=False), size)
+        return _slice(t, thing, key)
+    key, size = t.size(indexing.as_index(key), direct=False), length(t, thing)
+    if isinstance(thing, External) and (isinstance(key, int) or loop_of(t.builder.block) is None):
+        if isinstance(key, int) and (isinstance(size, int) or 0 <= key < len(thing.example)):
+            return _element(t, thing, key if isinstance(size, Value) else position(key, size), size)
+        if len(thing.example) > MAX_ITEMS:
+            raise Untraceable(f"copying {describe(thing)} does not pay for one item", transient=True)
+    source, at = stream(t, thing), position(key, size)
     assert source.item is not None
     if isinstance(at, int) or not source.static:
         return source.item(at)
     return _choose(t, at, range(_choices(size)), source.item)
 
 
-def _position(at: Dim, size: Dim) -> Dim:
+def is_subscriptable(thing: Any) -> bool:
+    return is_container(thing) or isinstance(thing, (Value, Range, range, str))
+
+
+def _element(t: Tracer, sequence: External, at: Any, size: Dim) -> Any:
+    where = sequence.source
+    if isinstance(size, Value):
+        t.inputs.guard(guards.Satisfies(where, lambda real: len(real) > at, f"has more than {at} items"))
+    return t.inputs.read(guards.Element(f"{where.label}[{at}]", where, at))
+
+
+def _slice(t: Tracer, thing: Any, key: slice) -> Any:
+    bounds, size = tuple(map(t.size, (key.start, key.stop, key.step))), length(t, thing)
+    if sequence_type(thing) is list and (is_dynamic_list(thing) or not is_static((size, bounds))):
+        source = stream(t, thing)
+        chosen = indexing.read(indexing.select(memory.iota(size), slice(*bounds)))
+        pick = lambda at: get_item(t, thing, numbers.item(memory.load(chosen, [at])))  # noqa: E731
+        return as_list(t, Stream(chosen.shape[0], pick, home=t.builder.block, verify=source.verify))
+    key = slice(*t.constant(bounds, "a slice of a sequence"))
+    parts = tuple(items(t, thing)[key]) if is_sequence(thing) or not is_static(thing) else thing[key]
+    return t.new_local(list, parts) if sequence_type(thing) is list else parts
+
+
+def position(at: Dim, size: Dim) -> Dim:
     valid = numbers.both(numbers.apply("lt", at, size), numbers.apply("ge", at, numbers.dim(-poly(size))))
     effects.check(valid, lambda: IndexError("index out of range"))
     return memory.index(at, size, 0)
@@ -339,8 +312,6 @@ def _choose(t: Tracer, at: Value, among: range, act: Any) -> Any:
 
 
 def set_item(t: Tracer, thing: Any, key: Any, value: Any) -> None:
-    if isinstance(thing, Either):
-        return t.flow.dispatch(lambda plain: set_item(t, plain, key, value), thing)
     if isinstance(thing, Value) and thing.is_array:
         if isinstance(value, Either) and not any(
             isinstance(o, Symbolic) or getattr(o, "ndim", 0) for o in value.options.values()
@@ -355,17 +326,25 @@ def set_item(t: Tracer, thing: Any, key: Any, value: Any) -> None:
 
         return t.flow.dispatch(write, plain_indices(t, key), value)
     if isinstance(thing, Local) and thing.kind is dict:
-        return t.set(thing, {**t.get(thing), _dict_key(t, key): value})
+        return t.set(thing, {**t.get(thing), dict_key(t, key): value})
     if isinstance(thing, External) and is_mapping(thing) and type(key) is str:
         return t.set(t.entry(thing, key, f"{thing.source.label}[{key!r}]"), value)
     if isinstance(thing, Local) and thing.kind is list and not isinstance(key, slice):
-        size = len(t.get(thing))
-
-        def put(at: int) -> None:
-            t.set(thing, (*t.get(thing)[:at], value, *t.get(thing)[at + 1 :]))
-
-        at = _position(indexing.as_index(plain_indices(t, key)), size)
-        if isinstance(at, Value) and size > 8:
-            raise NeedsConstant("a list is assigned to at a run-time index", "Make it an array.")
-        return put(at) if isinstance(at, int) else _choose(t, at, range(size), put)
+        return _set_in_list(
+            t, thing, position(indexing.as_index(plain_indices(t, key)), length(t, thing)), value
+        )
     raise Untraceable(f"it assigns to an item of {describe(thing)}", transient=not is_container(thing))
+
+
+def _set_in_list(t: Tracer, own: Local, at: Dim, value: Any) -> None:
+    if is_dynamic_list(own):
+        return t.lists.store(own, at, value)
+
+    def put(at: int) -> None:
+        t.set(own, (*t.get(own)[:at], value, *t.get(own)[at + 1 :]))
+
+    if isinstance(at, int):
+        return put(at)
+    if len(t.get(own)) > _FEW_ITEMS:
+        t.lists.grow(own, [t.flow.state], [value])
+    _choose(t, at, range(len(t.get(own))), put)

@@ -8,9 +8,9 @@ from typing import Any
 
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ops import numbers
-from jitlens.tracing import attributes, calls, containers, iteration, names, operators
+from jitlens.tracing import attributes, calls, containers, iteration, operators
 from jitlens.tracing.tracer import Tracer, handles
-from jitlens.tracing.values import Deferred, Frame, Local, Stream, is_static
+from jitlens.tracing.values import Either
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -43,7 +43,15 @@ def _attribute(t: Tracer, node: ast.Attribute) -> Any:
 
 @handles(ast.Subscript)
 def _subscript(t: Tracer, node: ast.Subscript) -> Any:
-    return containers.get_item(t, t.run(node.value), t.run(node.slice))
+    return subscript(t, t.run(node.value), t.run(node.slice))
+
+
+def subscript(t: Tracer, thing: Any, key: Any) -> Any:
+    if isinstance(thing, Either):
+        return t.flow.dispatch(lambda plain: subscript(t, plain, key), thing)
+    if containers.is_subscriptable(thing):
+        return containers.get_item(t, thing, key)
+    return t.flow.dispatch(lambda plain: calls.call_special(t, thing, "__getitem__", plain), key)
 
 
 @handles(ast.Slice)
@@ -103,8 +111,12 @@ def _compare(t: Tracer, node: ast.Compare) -> Any:
     values = [t.run(node.left)]
 
     def link(at: int) -> Any:
-        values.append(t.run(node.comparators[at]))
-        op, (left, right) = node.ops[at], values[-2:]
+        op, other = node.ops[at], node.comparators[at]
+        if isinstance(op, (ast.In, ast.NotIn)) and isinstance(other, ast.Set) and at == len(node.ops) - 1:
+            if not operators.is_array(values[-1]):  # only searched, so a tuple will do
+                other = ast.copy_location(ast.Tuple(other.elts, ast.Load()), other)
+        values.append(t.run(other))
+        left, right = values[-2:]
         if type(op) in OPERATORS:
             return operate(t, OPERATORS[type(op)], left, right)
         holds = (
@@ -130,9 +142,9 @@ def _pairs(t: Tracer, key: Any, node: ast.expr) -> dict[Any, Any]:
         return {
             t.constant(t.run(key), "the key of a dict") if isinstance(key, ast.expr) else key: t.run(node)
         }
-    if not containers.is_mapping(mapping := t.run(node)):
+    if not iteration.is_mapping(mapping := t.run(node)):
         raise Untraceable("`**` is applied to something other than a dict")
-    return {key: containers.lookup(t, mapping, key) for key in containers.keys(t, mapping)}
+    return {key: containers.lookup(t, mapping, key) for key in iteration.keys(t, mapping)}
 
 
 @handles(ast.Tuple)
@@ -164,63 +176,3 @@ def _call(t: Tracer, node: ast.Call) -> Any:
 @handles(ast.Lambda)
 def _lambda(t: Tracer, node: ast.Lambda) -> Any:
     return calls.closure(t, node)
-
-
-@handles(ast.JoinedStr)
-def _text(t: Tracer, node: ast.JoinedStr) -> Any:
-    parts = tuple(map(t.run, node.values))
-    return "".join(parts) if is_static(parts) else Deferred("".join, parts)
-
-
-@handles(ast.FormattedValue)
-def _formatted(t: Tracer, node: ast.FormattedValue) -> Any:
-    convert: Any = {-1: lambda value: value, ord("s"): str, ord("r"): repr, ord("a"): ascii}[node.conversion]
-    parts = t.run(node.value), t.run(node.format_spec) if node.format_spec else ""
-
-    def make(filled: tuple[Any, ...]) -> str:
-        return format(convert(filled[0]), filled[1])
-
-    return operators.evaluate(make, parts) if is_static(parts) else Deferred(make, parts)
-
-
-def _comprehension(
-    t: Tracer, node: Any, element: Callable[[], Any]
-) -> Callable[[Callable[[Any], None]], None]:
-    """A function that runs the comprehension, and hands each element to its argument."""
-    outer, first = t.frame, t.run(node.generators[0].iter)
-    scope = names.Scope(frozenset(names.bound_names(clause.target for clause in node.generators)))
-    frame = Frame(scope, outer.namespace, outer.file, outer.name, outer.caller, outer, trusted=outer.trusted)
-
-    def drive(consume: Callable[[Any], None]) -> None:
-        consumer = t.frame
-
-        def emit() -> None:
-            value = element()
-            with calls.running(t, consumer):
-                consume(value)
-
-        with calls.running(t, frame):
-            iteration.clauses(t, node.generators, first, emit)
-
-    return drive
-
-
-@handles(ast.GeneratorExp)
-def _generator(t: Tracer, node: ast.GeneratorExp) -> Any:
-    t.frame.captured = True
-    return Stream(None, None, _comprehension(t, node, lambda: t.run(node.elt)), home=t.builder.block)
-
-
-@handles(ast.ListComp)
-def _list_comprehension(t: Tracer, node: ast.ListComp) -> Local:
-    result = t.new_local(list, ())
-    _comprehension(t, node, lambda: t.run(node.elt))(lambda item: containers.append(t, result, item))
-    return result
-
-
-@handles(ast.DictComp)
-def _dict_comprehension(t: Tracer, node: ast.DictComp) -> Local:
-    result = t.new_local(dict, {})
-    drive = _comprehension(t, node, lambda: (t.run(node.key), t.run(node.value)))
-    drive(lambda pair: containers.set_item(t, result, *pair))
-    return result

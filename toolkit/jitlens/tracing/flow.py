@@ -31,11 +31,12 @@ from jitlens.ir.sizes import at_most, poly
 from jitlens.ops import effects, numbers
 from jitlens.tracing import merging
 from jitlens.tracing.merging import Dropped, Form, Kept
-from jitlens.tracing.values import Closure, Either, Local
+from jitlens.tracing.values import Closure, Either, Local, Lost
 
 MAX_NESTING = 64
 _MAX_LOOP_ATTEMPTS = 12
 _RESULT = "result"
+_SHARED = "has two names, one of which a loop gives a new container"
 State = dict[Hashable, Any]
 
 
@@ -60,13 +61,42 @@ class Join:
     edges: list[Edge] = field(default_factory=list)
 
 
+@dataclass
+class Assigned:
+    """What the syntax and earlier traces say about the variables of a loop. It saves tracing the body again."""
+
+    site: Hashable = None
+    rebound: Sequence[Hashable] = ()
+    updated: Sequence[Hashable] = ()  # only by `+=` and the like, which leaves an array the same object
+    renewed: Sequence[Hashable] = ()  # given a new list, dict or instance, which a later trip reads
+
+
 class Flow:
-    def __init__(self, builder: Builder, missing: Callable[[Hashable], Any]) -> None:
-        """`missing(key)` gives the value of a variable on a path that has not assigned it."""
-        self.builder, self._missing = builder, missing
+    def __init__(
+        self,
+        builder: Builder,
+        missing: Callable[[Hashable], Any],
+        resized: Callable[[Local, list[State]], NoReturn],
+    ) -> None:
+        """`missing(key)` gives the value of a variable on a path that has not assigned it.
+
+        `resized` hears of a container whose length differs between the states that meet at a join.
+        """
+        self.builder, self._missing, self._resized = builder, missing, resized
+        self._settled: dict[Hashable, Form] = {}
         self.state: State = {}
         self.ignored: frozenset[str] = frozenset()  # floating-point errors, inside `np.errstate`
         self._open: list[Join] = []
+
+    def read(self, local: Local) -> Any:
+        if isinstance(contents := self.state[local], Lost):
+            raise NeedsConstant(f"a {local.kind.__name__} {contents.reason}")
+        return contents
+
+    def write(self, local: Local, contents: Any) -> None:
+        if local.frozen:
+            raise NeedsConstant(f"a {local.kind.__name__} is changed after it went into a growing list")
+        self.state[local] = contents
 
     def leave(self, join: Join, result: Any = None) -> NoReturn:
         join.edges.append(Edge(self.builder.block, {**self.state, _RESULT: result}, self.ignored))
@@ -123,17 +153,14 @@ class Flow:
 
         return among(list(found.options.items()))
 
-    def loop(
-        self, bounds: Sequence[Any], body: Callable[[Any, Join], None], assigned: Iterable[Hashable] = ()
-    ) -> None:
+    def loop(self, bounds: Sequence[Any], body: Callable[[Any, Join], None], assigned: Assigned) -> None:
         """A `for` over `range(*bounds)`, or an endless loop. `body` gets the index and the loop's head.
 
         The body is traced again until the variables that reach the head have the forms that it assumed.
         """
+        carriers = self._carriers(assigned.renewed)
         entry, bounds = self.state, [as_value(b) for b in bounds]
-        known = lambda value: True  # noqa: E731
-        forms = {key: merging.widen(merging.form_of(self._get(entry, key), known)) for key in assigned}
-        forms = {key: form for key, form in forms.items() if isinstance(form, merging.Number)}
+        forms = self._guess(assigned, entry)
         marks = [(join, len(join.edges)) for join in self._open]
         for _ in range(_MAX_LOOP_ATTEMPTS):
             with self._joining(FOR if bounds else LOOP, bounds) as head:
@@ -143,16 +170,58 @@ class Flow:
                     k: merging.rebuild(f, self._maker(block.add_param, k)) for k, f in forms.items()
                 }
                 self._trace(head, dict(start), partial(body, index, head), block)
+            for edge in head.edges:
+                _hand_over(edge.state, start, carriers)
             arriving = self._arriving(head, entry, forms)
-            first = {key: forms.get(key) or merging.form_of(self._get(entry, key), known) for key in arriving}
+            first = {
+                key: forms.get(key) or merging.form_of(self._get(entry, key), _always) for key in arriving
+            }
             merged = forms | {key: merging.merge(first[key], form) for key, form in arriving.items()}
             changed = {key: form for key, form in merged.items() if form != forms.get(key, first.get(key))}
+            self._require_lengths(changed, [entry, *(edge.state for edge in head.edges)])
             if not changed:
+                self._remember(assigned, entry, forms)
+                _mark_lost(merged, [edge for join, count in marks for edge in join.edges[count:]])
                 return self._close_loop(head, entry, forms, merged, arriving)
             forms |= changed
             for join, count in marks:
                 del join.edges[count:]
         raise NeedsConstant("the types of the variables change on every trip of this loop")
+
+    def _guess(self, assigned: Assigned, entry: State) -> dict[Hashable, Form]:
+        """Without good guesses, each level of nested loops would double the time that tracing takes."""
+        forms = {}
+        for keys, arrays in ((assigned.updated, False), (assigned.rebound, True)):
+            for key in keys:
+                form = merging.widen(merging.form_of(self._get(entry, key), _always), arrays)
+                form = self._settled.get(_question(assigned, key, form), form)
+                if isinstance(form, (merging.Number, merging.Buffer, merging.Options)):
+                    forms[key] = form
+        return forms
+
+    def _remember(self, assigned: Assigned, entry: State, forms: dict[Hashable, Form]) -> None:
+        for key in (*assigned.updated, *assigned.rebound):
+            if isinstance(form := forms.get(key), merging.Options):
+                if all(isinstance(option, merging.Number) for option in form.options):
+                    first = merging.widen(merging.form_of(self._get(entry, key), _always), arrays=False)
+                    if question := _question(assigned, key, first):
+                        self._settled[question] = form
+
+    def _carriers(self, keys: Iterable[Hashable]) -> dict[Hashable, Local]:
+        """Give each variable a container that stands for whichever one it holds as a trip starts."""
+        carriers = {}
+        for key in keys:
+            if isinstance(old := self.state.get(key), Local) and not old.frozen:
+                carriers[key] = self.state[key] = new = Local(
+                    old.kind, self.builder.block, set(old.sites), old.growing
+                )
+                self.state[new], self.state[old] = self.state[old], Lost(_SHARED)
+        return carriers
+
+    def _require_lengths(self, forms: dict[Hashable, Form], states: list[State]) -> None:
+        for key, form in forms.items():
+            if isinstance(key, Local) and isinstance(form, merging.Options):
+                self._resized(key, states)
 
     def _arriving(self, head: Join, entry: State, forms: dict[Hashable, Form]) -> dict[Hashable, Form]:
         changed = dict.fromkeys(forms if head.edges else ())
@@ -167,10 +236,6 @@ class Flow:
         self, head: Join, entry: State, forms: dict[Hashable, Form], merged: Any, arriving: Any
     ) -> None:
         op = head.op
-        if any(isinstance(k, Local) and not isinstance(f, merging.Parts) for k, f in forms.items()):
-            raise NeedsConstant(
-                "a list or dict grows in a loop", "Fill an array that is made before the loop."
-            )
         op.operands += [
             v for key, form in forms.items() for v in merging.flatten(form, self._get(entry, key))
         ]
@@ -281,8 +346,7 @@ class Flow:
         state, before = edges[0].state, join.before
         keys = {k: None for e in edges for k, v in e.state.items() if v is not before.get(k, before)}
         forms = {key: self._form(join, key) for key in keys}
-        if any(isinstance(k, Local) and not isinstance(f, merging.Parts) for k, f in forms.items()):
-            raise Untraceable("the length of a list or dict depends on a branch")
+        self._require_lengths(forms, [edge.state for edge in edges])
         self._pass_along(join, {key: form for key, form in forms.items() if not isinstance(form, Kept)})
         self.state = state | {k: merging.rebuild(f, self._maker(op.add_result, k)) for k, f in forms.items()}
         self.builder.append(op)
@@ -300,6 +364,38 @@ class Flow:
             self.ignore(join.ignored)
         self.state = edge.state
         return self.state.pop(_RESULT)
+
+
+def _always(value: Any) -> bool:
+    return True
+
+
+def _question(assigned: Assigned, key: Hashable, first: Form) -> Hashable:
+    """What decides the form of a number in a loop, as far as a guess needs to know."""
+    options = first.options if isinstance(first, merging.Options) else (first,)
+    if not all(isinstance(option, merging.Number) for option in options):
+        return None
+    return assigned.site, key[1] if isinstance(key, tuple) else key, first
+
+
+def _mark_lost(forms: dict[Hashable, Form], exits: list[Edge]) -> None:
+    """A trip that leaves the loop has not assigned everything that the trips before it did."""
+    for key, form in forms.items():
+        if isinstance(form, Dropped):
+            for edge in exits:
+                edge.state.setdefault(key, Lost(form.reason))
+
+
+def _hand_over(state: State, start: State, carriers: dict[Hashable, Local]) -> None:
+    """At the end of a trip, move the contents of each new container into the carrier of its variable."""
+    for key, carrier in carriers.items():
+        new = state[key]
+        if isinstance(new, Local) and new not in start and new.kind is carrier.kind and not new.frozen:
+            for other, value in state.items():
+                if value is not start.get(other) and merging.mentions(value, carrier):
+                    state[other] = Lost(_SHARED)
+            state[key], state[carrier], state[new] = carrier, state[new], Lost(_SHARED)
+            carrier.sites |= new.sites
 
 
 def _first_either(values: Any) -> Either | None:

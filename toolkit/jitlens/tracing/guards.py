@@ -105,6 +105,10 @@ class Inherited(Member):
         )
 
 
+def inherited(kind: type, name: str) -> Inherited:
+    return Inherited(f"{kind.__name__}.{name}", fixed(kind.__name__, kind), name)
+
+
 class Size(Member):
     """The length of an axis of an array."""
 
@@ -126,7 +130,7 @@ class Guard:
 
     def is_about_size(self, args: Arguments) -> bool:
         """Whether it would not have failed with dynamic sizes."""
-        return isinstance(self, (Between, SameSize))
+        return isinstance(self, (Between, SameSize, HasLength))
 
     def holds(self, thing: Any, args: Arguments) -> bool:
         raise NotImplementedError

@@ -26,6 +26,7 @@ _ASSUMED_LENGTH = (
     8  # a dynamic axis is first taken to be this long at least, which proves most stencils in bounds
 )
 _SHORT_AXIS = 4
+_LONG_LIST = 32
 _BY_IDENTITY = (
     type,
     ModuleType,
@@ -72,6 +73,12 @@ class Plan:
 
     constants: set[Source] = field(default_factory=set)  # numbers to compile in
     carried: set[Hashable] = field(default_factory=set)  # variables to carry past joins
+    renewed: set[Hashable] = field(
+        default_factory=set
+    )  # variables that take a new container to the next trip
+    lists: dict[Hashable, Any] = field(default_factory=dict)  # the form of the items of each growing list
+    may_unroll: bool = False  # whether a list grows in a loop that is short enough to unroll instead
+    unrolls: bool = False
 
 
 class Inputs:
@@ -93,7 +100,9 @@ class Inputs:
 
     def guard(self, guard: guards.Guard) -> None:
         """Add a guard, once for each kind and source."""
-        if (key := (type(guard), guard.source, getattr(guard, "other", None))) not in self._pinned:
+        if (
+            key := (type(guard), guard.source, getattr(guard, "other", getattr(guard, "text", None)))
+        ) not in self._pinned:
             self._pinned.add(key)
             self.guards.append(guard)
 
@@ -185,6 +194,11 @@ class Inputs:
         return [
             self.read(guards.Element(f"{where.label}[{at}]", where, at)) for at in range(len(thing.example))
         ]
+
+    def varies(self, sequence: External) -> bool:
+        """Whether a list or tuple is too long, or its length too changeable, to compile that length in."""
+        where, size = guards.Size("", sequence.source, None), len(sequence.example)
+        return self.history.note(where, size) is not None or size > _LONG_LIST
 
     def _number(self, thing: Any, type: Type, where: Source) -> Any:
         if where in self.plan.constants:
@@ -282,9 +296,8 @@ class Inputs:
                 if not (isinstance(where, guards.Fixed) and isinstance(owner.source, guards.Fixed)):
                     self.guard(guards.OtherObject(owner.source, where))
 
-    def guard_writes(self) -> None:
+    def guard_writes(self, aliases: Aliases) -> None:
         """Every input that is written has to be writable, and overlap no more inputs than it does now."""
-        aliases = Aliases(self.graph)
         arrays = [(at, v, self.sources[v]) for at, v in enumerate(self.graph.body.params) if v.is_array]
         written = [entry for entry in arrays if aliases.is_written(entry[1])]
         for _, _, where in written:

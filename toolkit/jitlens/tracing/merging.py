@@ -12,23 +12,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jitlens.ir.builder import as_value, scalar_type
-from jitlens.ir.graph import INT, Array, Const, Scalar, Type, Value
+from jitlens.ir.graph import BOOL, INT, Array, Const, Scalar, Type, Value
 from jitlens.ir.sizes import MAX_SIZE, Poly, poly
 from jitlens.ops import numbers
 from jitlens.tracing.values import (
     Closure,
     Either,
     External,
+    Items,
     Local,
     Lost,
     Made,
     Method,
     Range,
     Symbolic,
+    is_static,
     retuple,
 )
 
 MAX_OPTIONS = 6
+MADE_ANEW = "holds a container or function that a loop makes anew"
 Visible = Callable[[Any], bool]
 NewValue = Callable[[Type], Value]
 
@@ -89,12 +92,18 @@ def _take_apart(value: Any) -> tuple[Hashable, tuple[Any, ...]] | None:
         return (dict, tuple(value)), tuple(value.values())
     if isinstance(value, (slice, Range)):
         return (type(value), 3), (value.start, value.stop, value.step)
+    if isinstance(value, Items):
+        return (Items, value.form), (value.length, value.filled, value.shelf, value.columns)
     return None
 
 
 def _put_together(kind: Any, parts: list[Any]) -> Any:
     if kind[0] is dict:
         return dict(zip(kind[1], parts))
+    if kind[0] is Items:
+        if isinstance(parts[0], Value) and parts[0].limits is None:
+            parts[0].limits = 0, MAX_SIZE
+        return Items(kind[1], *parts)
     return kind[0](*parts) if kind[0] in (slice, Range) else retuple(tuple.__new__(kind[0]), parts)
 
 
@@ -104,7 +113,7 @@ def form_of(value: Any, visible: Visible) -> Form:
     if isinstance(value, Either):
         return _options([form_of(option, visible) for option in value.options.values()])
     if (apart := _take_apart(value)) is not None:
-        return Parts(apart[0], tuple(form_of(part, visible) for part in apart[1]))
+        return _parts(apart[0], [form_of(part, visible) for part in apart[1]])
     if isinstance(value, Lost):
         return Dropped(value.reason)
     if isinstance(value, Method) and form_of(value.receiver, visible) == Kept(value.receiver):
@@ -112,12 +121,15 @@ def form_of(value: Any, visible: Visible) -> Form:
     if isinstance(value, Made) and visible(value.value):
         return Kept(value)
     if isinstance(value, (Local, Closure)):
-        return (
-            Kept(value) if visible(value) else Dropped("holds a container or function that a loop makes anew")
-        )
+        return Kept(value) if visible(value) else Dropped(MADE_ANEW)
     if isinstance(value, Symbolic) and not isinstance(value, External):
         return Dropped("holds an iterator or text that was made in a branch or loop")
     return Kept(value)
+
+
+def _parts(kind: Hashable, parts: list[Form]) -> Form:
+    """A whole is lost with any of its parts, because only reading a variable notices a loss."""
+    return next((part for part in parts if isinstance(part, Dropped)), Parts(kind, tuple(parts)))
 
 
 def _open(value: Any, visible: Visible = lambda value: True) -> Form:
@@ -133,17 +145,48 @@ def _open(value: Any, visible: Visible = lambda value: True) -> Form:
     )
 
 
-def widen(form: Form) -> Form:
-    """The first guess for a variable that a loop assigns: any number of the same type."""
-    is_number = isinstance(form, Kept) and isinstance(_kind(form), Scalar)
-    return _open(form.value) if is_number and isinstance(form, Kept) else form
+def widen(form: Form, arrays: bool) -> Form:
+    """The first guess for a variable that a loop assigns: any number, or array, of the same type."""
+    if isinstance(form, Kept) and (isinstance(_kind(form), Scalar) or arrays and _is_array(form.value)):
+        return _open(form.value)
+    return form
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Value) and value.is_array
+
+
+def generalize(form: Form) -> Form | None:
+    """A form that takes any numbers and sizes and names nothing of this trace, if there is one."""
+    match form := widen(form, arrays=True):
+        case Kept(value):
+            return form if is_static(value) else None
+        case Buffer(type, shape):
+            return Buffer(type, tuple(n if n is None or n.constant is not None else None for n in shape))
+        case Parts(_, parts) | Options(parts):
+            general = [g for part in parts if (g := generalize(part)) is not None]
+            if len(general) < len(parts):
+                return None
+            return Parts(form.kind, tuple(general)) if isinstance(form, Parts) else _options(general)
+    return None if isinstance(form, Dropped) else form
+
+
+def mentions(value: Any, local: Local) -> bool:
+    return form_of(value, lambda other: other is not local) != form_of(value, lambda other: True)
+
+
+def leaves(form: Form) -> list[Form]:
+    if isinstance(form, (Parts, Options)):
+        parts = form.parts if isinstance(form, Parts) else form.options
+        return [leaf for part in parts for leaf in leaves(part)]
+    return [form]
 
 
 def _kind(form: Form) -> Any:
     """Forms of one kind merge without a tag."""
     if isinstance(form, Kept):
         value = form.value
-        if isinstance(value, Value) and value.is_array:
+        if _is_array(value):
             return _kind(_open(value))
         return (
             value.type
@@ -176,7 +219,7 @@ def _merge_alike(a: Form, b: Form) -> Form:
     if a == b:
         return a
     if isinstance(a, Parts) and isinstance(b, Parts):
-        return Parts(a.kind, tuple(map(merge, a.parts, b.parts)))
+        return _parts(a.kind, list(map(merge, a.parts, b.parts)))
     a, b = (_open(form.value) if isinstance(form, Kept) else form for form in (a, b))
     if isinstance(a, Buffer) and isinstance(b, Buffer):
         same_ones = all((n == 1) == (m == 1) for n, m in zip(a.shape, b.shape))
@@ -198,12 +241,14 @@ def rebuild(form: Form, new: NewValue, only: Form | None = None) -> Any:
         case Kept(value):
             return value
         case Number(type):
-            return new(type)
+            number = new(type)
+            return only.value if isinstance(only, Kept) and type == BOOL else number
         case Buffer(type, shape):
             sizes = tuple(_new_size(new) if n is None else numbers.dim(n) for n in shape)
             return new(replace(type, shape=sizes))
         case Parts(kind, parts):
-            return _put_together(kind, [rebuild(part, new) for part in parts])
+            known = only.parts if isinstance(only, Parts) and only.kind == kind else [None] * len(parts)
+            return _put_together(kind, [rebuild(part, new, k) for part, k in zip(parts, known)])
         case Options(options):
             tag, values = new(INT), dict(enumerate(rebuild(option, new) for option in options))
             if only is not None:

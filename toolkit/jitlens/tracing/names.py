@@ -35,6 +35,15 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     return found
 
 
+def assigned_in(loop: ast.For | ast.While) -> tuple[list[str], list[str]]:
+    """The names that the body of a loop binds anew, and those that it only updates with `+=` and the like."""
+    own = list(own_nodes(loop.body))
+    updates = {node.target for node in own if isinstance(node, ast.AugAssign)}
+    stores = (n for n in own if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load))
+    rebound = {node.id for node in stores if node not in updates}
+    return sorted(rebound), sorted(bound_names(loop.body) - rebound)
+
+
 def read_names(nodes: Iterable[ast.AST | None]) -> set[str]:
     """All names that are read or deleted, in nested scopes too."""
     everything = [inner for node in nodes if node is not None for inner in ast.walk(node)]
@@ -73,9 +82,8 @@ def scope_of(node: Definition) -> Scope:
 
 def captured(body: Sequence[ast.stmt]) -> frozenset[str]:
     """The names that a nested function, class or generator may read at any time."""
-    lasting = (
-        n for n in own_nodes(body) if isinstance(n, NESTED_SCOPES) and not isinstance(n, COMPREHENSIONS[:3])
-    )
+    nested = (inner for n in own_nodes(body) if isinstance(n, NESTED_SCOPES) for inner in ast.walk(n))
+    lasting = (n for n in nested if isinstance(n, NESTED_SCOPES) and not isinstance(n, COMPREHENSIONS[:3]))
     return frozenset(read_names(lasting))
 
 

@@ -12,11 +12,12 @@ from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import COMPLEX, INT, Scalar, Value
 from jitlens.ir.sizes import product
 from jitlens.ops import effects, elementwise, memory, numbers, reductions, views
-from jitlens.tracing import containers
+from jitlens.tracing import containers, guards, iteration, text
+from jitlens.tracing.flow import Join
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
+    UNBOUND,
     Closure,
-    Deferred,
     Either,
     External,
     Local,
@@ -24,6 +25,7 @@ from jitlens.tracing.values import (
     Range,
     Symbolic,
     describe,
+    evaluate,
     is_static,
 )
 
@@ -52,17 +54,6 @@ def is_python_number(thing: Any) -> bool:
 
 def is_array(thing: Any) -> bool:
     return isinstance(thing, Value) and thing.is_array
-
-
-def evaluate(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Call something pure on constants, now."""
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            return function(*args, **kwargs)
-    except FloatingPointError as error:
-        raise Untraceable(f"constants give a warning ({error})") from None
-    except Exception as error:
-        raise WouldRaise(error) from None
 
 
 def apply(t: Tracer, name: str, *operands: Any) -> Any:
@@ -100,7 +91,11 @@ def _apply(t: Tracer, name: str, *operands: Any) -> Any:
         if all(is_numeric(v) or containers.is_sequence(v) for v in operands) and (
             all(map(is_numeric, operands)) or any(map(is_array, operands))
         ):
-            return _on_numpy(t, name, *(containers.operand(t, v) for v in operands))
+            if all(map(is_numeric, operands)):
+                return _on_numpy(t, name, *operands)
+            return containers.converting(
+                t, lambda: _on_numpy(t, name, *(containers.operand(t, v) for v in operands))
+            )
     return _on_objects(t, name, *operands)
 
 
@@ -128,6 +123,11 @@ def _on_numpy(t: Tracer, name: str, *operands: Any) -> Any:
         return elementwise.power(operands[0], t.size(operands[1]))
     if scalar_of(operands[0]) == COMPLEX and scalar_of(operands[-1]) == Scalar(np.dtype(float)):
         return numbers.apply(name, operands[0], numbers.convert(float, operands[1]))  # a float64 is a float
+    if name in ("lt", "le", "gt", "ge") and not any(map(is_array, operands)):
+        if any((type := scalar_of(v)) and type.dtype.kind == "c" for v in operands):
+            # Complex scalars order NaNs in a way of their own.
+            compare = lambda a, b: [np.bool(getattr(operator, name)(a, b))]  # noqa: E731
+            return effects.custom_call(name, compare, operands, [Scalar(np.dtype(bool))])[0]
     return elementwise.apply(UFUNCS[name], *operands)
 
 
@@ -136,13 +136,13 @@ def _on_objects(t: Tracer, name: str, *operands: Any) -> Any:
         return evaluate(getattr(operator, name), *operands)
     first, last = operands[0], operands[-1]
     if containers.is_sequence(first) or containers.is_sequence(last):
-        if name in ("eq", "ne") and containers.sequence_type(first) is containers.sequence_type(last):
+        if name in ("eq", "ne") and iteration.sequence_type(first) is iteration.sequence_type(last):
             equal = _sequences_equal(t, containers.items(t, first), containers.items(t, last))
             return equal if name == "eq" else numbers.apply("not_", equal)
         if name in ("add", "mul"):
             return containers.combine(t, name, first, last)
     if name == "mod" and isinstance(first, str):
-        return Deferred(lambda parts: parts[0] % parts[1], operands)
+        return text.later(operator.mod, *operands)
     if all(isinstance(v, Value) and not v.is_array or is_static(v) for v in operands):
         examples = [elementwise.example(v) if isinstance(v, Value) else v for v in operands]
         result = evaluate(getattr(operator, name), *examples)
@@ -168,7 +168,7 @@ def in_place(t: Tracer, name: str, target: Any, other: Any) -> Any:
             write_result(UFUNCS[name], target, result)
             return target
         if isinstance(target, Local) and target.kind is list and name == "add":
-            t.set(target, (*t.get(target), *containers.items(t, other)))
+            iteration.extend(t, target, other)
             return target
         if isinstance(target, (Local, External)):
             raise Untraceable(f"it changes {describe(target)} in place", transient=True)
@@ -206,11 +206,11 @@ def _truth(t: Tracer, thing: Any) -> Any:
         return numbers.convert(bool, only_element(thing, _ambiguous))
     if isinstance(thing, (Closure, Method)):
         return True
-    if isinstance(thing, Range) or (isinstance(thing, (Local, External)) and containers.is_container(thing)):
-        return numbers.apply("gt", containers.length(t, thing), 0)
+    if isinstance(thing, Range) or (isinstance(thing, (Local, External)) and iteration.is_container(thing)):
+        return numbers.apply("gt", iteration.length(t, thing), 0)
     if isinstance(thing, (Local, External)):
-        kind = thing.kind if isinstance(thing, Local) else type(thing.example)
-        if not hasattr(kind, "__bool__") and not hasattr(kind, "__len__"):
+        kind = containers.kind_of(thing)
+        if all(t.inputs.pin(guards.inherited(kind, name)) is UNBOUND for name in ("__bool__", "__len__")):
             return True
     if isinstance(thing, Symbolic):
         raise Untraceable(f"it tests the truth of {describe(thing)}", transient=True)
@@ -268,11 +268,21 @@ def _identical(t: Tracer, a: Any, b: Any) -> Any:
 def contains(t: Tracer, container: Any, item: Any) -> Any:
     if is_static((container, item)):
         return evaluate(operator.contains, container, item)
-    if containers.is_mapping(container):
-        return containers.lookup(t, container, item) is not containers.UNBOUND
+    if iteration.is_mapping(container):
+        return t.flow.dispatch(lambda found: found is not UNBOUND, containers.lookup(t, container, item))
     if is_array(container):
         return truth(t, reductions.reduce(np.logical_or, apply(t, "eq", container, item)))
-    found: Any = False
-    for candidate in containers.items(t, container):
-        found = numbers.either(found, truth(t, apply(t, "eq", item, candidate)))
-    return found
+    if isinstance(container, str) or not isinstance(container, (Symbolic, tuple, range)):
+        raise Untraceable(f"it looks for something in {describe(container)}")
+    if (span := iteration.as_range(container)) and span.step == 1 and scalar_of(item) == INT:
+        return numbers.both(numbers.apply("le", span.start, item), numbers.apply("lt", item, span.stop))
+
+    def search(end: Join) -> bool:
+        def trip(candidate: Any, _: Join) -> None:
+            equal = candidate is item or truth(t, apply(t, "eq", item, candidate))
+            t.flow.branch(equal, lambda: t.flow.leave(end, True), lambda: None)
+
+        iteration.for_each(t, container, trip)
+        return False
+
+    return t.flow.scope(search)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import jitlens.numpy_api  # noqa: F401  (registers the rules)
-from jitlens.errors import Location, Untraceable
+from jitlens.errors import Location, NeedsConstant, Untraceable, too_deep
 from jitlens.ir import rewrite
+from jitlens.ir.alias import Aliases
 from jitlens.ir.graph import CALL, RETURN, Block, Graph, Op, Trait, Value, leaves_early
-from jitlens.tracing import builtins, calls, guards, names, statements  # noqa: F401  (register the handlers)
+from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names  # noqa: F401  (these register handlers and rules)
 from jitlens.tracing.flow import Diverted
+from jitlens.tracing.growing import Grows
 from jitlens.tracing.inputs import History, Plan, Retrace
 from jitlens.tracing.tracer import Place, Tracer
 from jitlens.tracing.values import UNBOUND, Deferred, Either, Frame
@@ -21,6 +24,7 @@ from jitlens.tracing.values import UNBOUND, Deferred, Either, Frame
 RETURNED, BROKE, CONTINUED = (
     10**9 + k for k in range(3)
 )  # what a region returns instead of a statement's position
+_MAX_ATTEMPTS = 200  # at one trace; a list that holds its own kind of list would never settle
 RESULT = "_jitlens_result"  # the variable in which a region leaves the value of a `return`
 
 
@@ -79,7 +83,7 @@ def _trace(
 ) -> Traced:
     plan = Plan()
     history.trace += 1
-    while True:
+    for attempt in itertools.count():
         t = Tracer(Graph(name, location), args, history, plan, home)
         try:
             with t.builder.opened():
@@ -89,18 +93,31 @@ def _trace(
                     pass
                 for owner in {place.owner for place in t.assigned}:
                     t.inputs.distinguish(owner)
-                t.inputs.guard_writes()
+                t.lists.check_writes(aliases := Aliases(t.builder.graph))
+                t.inputs.guard_writes(aliases)
         except Retrace:
             continue
+        except Grows as grows:
+            if (
+                any(plan.lists.get(site) != grows.form for site in grows.local.sites)
+                and attempt < _MAX_ATTEMPTS
+            ):
+                plan.lists |= dict.fromkeys(grows.local.sites, grows.form)
+                continue
+            refusal: Untraceable = grows.with_traceback(None)
         except RecursionError:
-            refusal = Untraceable("its expressions or calls nest too deeply", "Split the line into several.")
+            refusal = too_deep()
         except Untraceable as raised:
             refusal = raised.with_traceback(None)
+            if isinstance(refusal, NeedsConstant) and plan.may_unroll and not plan.unrolls:
+                plan.lists, plan.unrolls = {}, True
+                continue
         else:
             _outline_helpers(t.builder.graph)
             return Traced(t.inputs.guards, t.builder.graph, list(t.inputs.sources.values()))
-        refusal.location = refusal.location or location
-        return Traced(t.inputs.guards, refusal=refusal)
+        break
+    refusal.location = refusal.location or location
+    return Traced(t.inputs.guards, refusal=refusal)
 
 
 def _leave(t: Tracer, value: Any, seen: Any = None) -> NoReturn:

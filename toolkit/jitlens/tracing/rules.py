@@ -7,10 +7,12 @@ code, which the tracer traces into like a helper. `numpy_api/` and `builtins.py`
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+
+from jitlens.errors import Untraceable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,30 +35,33 @@ class Rule:
         return True
 
 
-class NotHandled(Exception):
+class NotHandled(Untraceable):
     """A rule leaves these arguments to the next one, which is usually a call into NumPy."""
+
+    def __init__(self) -> None:
+        super().__init__("a function is not compiled for these arguments", transient=True)
 
 
 # By the `id` of a library object, or by the name of a method such as "ndarray.sum".
 _rules: dict[int | str, list[Rule]] = {}
-_keep_alive: list[Any] = []
-_pure: set[int] = set()
+_targets: dict[int | str, Any] = {}
+_pure: dict[int, Any] = {}
 
 
-def _register(targets: tuple[Any, ...], traced: bool, splits: bool) -> Callable[[F], F]:
+def _register(targets: tuple[Any, ...], traced: bool, splits: bool, first: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
-        _keep_alive.append(targets)
         for target in targets:
-            _rules.setdefault(target if isinstance(target, str) else id(target), []).append(
-                Rule(function, traced, splits)
-            )
+            key = target if isinstance(target, str) else id(target)
+            _targets[key], known = target, _rules.setdefault(key, [])
+            known.insert(0 if first else len(known), Rule(function, traced, splits))
         return function
 
     return register
 
 
-def intrinsic(*targets: Any, splits: bool = True) -> Callable[[F], F]:
-    return _register(targets, False, splits)
+def intrinsic(*targets: Any, splits: bool = True, first: bool = False) -> Callable[[F], F]:
+    """Rules are tried in the order of their definitions, unless one asks to be `first`."""
+    return _register(targets, False, splits, first)
 
 
 def composite(*targets: Any) -> Callable[[F], F]:
@@ -65,8 +70,7 @@ def composite(*targets: Any) -> Callable[[F], F]:
 
 def pure(*functions: Any) -> None:
     """Declare functions that the tracer may simply call, when all their arguments are constants."""
-    _keep_alive.append(functions)
-    _pure.update(map(id, functions))
+    _pure.update({id(function): function for function in functions})
 
 
 def is_pure(function: Any) -> bool:
@@ -75,3 +79,8 @@ def is_pure(function: Any) -> bool:
 
 def lookup(target: Any) -> list[Rule]:
     return _rules.get(target if isinstance(target, str) else id(target), [])
+
+
+def registered() -> Iterator[tuple[Any, list[Rule]]]:
+    """Each library object or method name that has rules, with those rules."""
+    return ((_targets[key], known) for key, known in _rules.items())

@@ -8,10 +8,11 @@ import dis
 import linecache
 import site
 import sysconfig
+import textwrap
 import warnings
 import weakref
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -43,6 +44,20 @@ def definition(function: FunctionType) -> Definition:
     if code.co_filename not in by_file:
         by_file[code.co_filename] = _find(code, function.__globals__)
     return by_file[code.co_filename]
+
+
+@cache
+def own_definition(code: CodeType) -> Definition:
+    """For our own definitions, whose files need no checking: parsing only their lines saves most of the time."""
+    if code.co_name == "<lambda>":
+        return _find(code, {})
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    indent = len(lines[0]) - len(lines[0].lstrip())
+    last = max(end or 0 for _, end, _, _ in code.co_positions()) - code.co_firstlineno
+    ends = (at for at, line in enumerate(lines) if at > last and line[: indent + 1].strip() not in ("", ")"))
+    node = ast.parse(textwrap.dedent("".join(lines[: next(ends, None)]))).body[0]
+    assert isinstance(node, ast.FunctionDef)
+    return node
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:

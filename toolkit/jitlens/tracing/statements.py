@@ -13,10 +13,10 @@ from jitlens.ir import template
 from jitlens.ir.graph import RAISE, Value
 from jitlens.ops import effects, indexing, numbers
 from jitlens.tracing import attributes, calls, containers, iteration, names, operators
-from jitlens.tracing.expressions import OPERATORS, condition, operate
-from jitlens.tracing.flow import Join
+from jitlens.tracing.expressions import OPERATORS, condition, operate, subscript
+from jitlens.tracing.flow import Assigned, Join
 from jitlens.tracing.tracer import Place, Tracer, handles
-from jitlens.tracing.values import UNBOUND, Either
+from jitlens.tracing.values import UNBOUND, Either, Local, is_dynamic_list
 
 _ERROR_KINDS = ("divide", "over", "under", "invalid")
 
@@ -38,12 +38,21 @@ def assign(t: Tracer, target: ast.expr, value: Any) -> None:
         case ast.Attribute(owner, name):
             attributes.assign(t, t.run(owner), name, value)
         case ast.Subscript(owner, key):
-            containers.set_item(t, t.run(owner), t.run(key), value)
+            _set_item(t, t.run(owner), t.run(key), value)
         case ast.Tuple(parts) | ast.List(parts):
             if isinstance(value, Either):
                 return t.flow.dispatch(lambda plain: assign(t, target, plain), value)
             for part, item in zip(parts, _unpack(t, parts, value)):
                 assign(t, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _set_item(t: Tracer, thing: Any, key: Any, value: Any) -> None:
+    if isinstance(thing, Either):
+        t.flow.dispatch(lambda plain: _set_item(t, plain, key, value), thing)
+    elif containers.is_subscriptable(thing):
+        containers.set_item(t, thing, key, value)
+    else:
+        calls.call_special(t, thing, "__setitem__", key, value)
 
 
 def _unpack(t: Tracer, targets: list[ast.expr], value: Any) -> list[Any]:
@@ -55,8 +64,8 @@ def _unpack(t: Tracer, targets: list[ast.expr], value: Any) -> list[Any]:
             return ValueError(f"too many values to unpack (expected {count})")
         return ValueError(f"not enough values to unpack (expected {count}, got {found})")
 
-    if star is None and isinstance(value, Value) and value.ndim:
-        effects.check(numbers.apply("eq", value.shape[0], count), mismatch, value.shape[0])
+    if star is None and (isinstance(value, Value) and value.ndim or is_dynamic_list(value)):
+        effects.check(numbers.apply("eq", size := iteration.length(t, value), count), mismatch, size)
         return [containers.get_item(t, value, at) for at in range(count)]
     items = containers.items(t, value)
     if len(items) != count if star is None else len(items) < count - 1:
@@ -107,10 +116,10 @@ def _augmented(t: Tracer, node: ast.AugAssign) -> None:
         )
     else:
         key = t.run(target.slice)
-        if (new := updated(old := containers.get_item(t, owner, key))) is not old or containers.kind_of(
+        if (new := updated(old := subscript(t, owner, key))) is not old or containers.kind_of(
             owner
         ) is not list:
-            containers.set_item(t, owner, key, new)
+            _set_item(t, owner, key, new)
 
 
 def _update_elements(t: Tracer, array: Value, key: Any, updated: Callable[[Any], Any]) -> None:
@@ -123,6 +132,11 @@ def _update_elements(t: Tracer, array: Value, key: Any, updated: Callable[[Any],
 @handles(ast.Delete)
 def _delete(t: Tracer, node: ast.Delete) -> None:
     for target in node.targets:
+        if isinstance(target, ast.Subscript):
+            owner, key = t.run(target.value), t.run(target.slice)
+            if isinstance(owner, Local) and owner.kind in (list, dict) and not isinstance(key, slice):
+                calls.call(t, f"{owner.kind.__name__}.pop", (owner, key), {})
+                continue
         if not isinstance(target, ast.Name) or isinstance(key := t.variable(target.id), Place):
             raise Untraceable("`del` runs in Python")
         t.load(target.id)
@@ -149,8 +163,10 @@ def _loop_body(t: Tracer, node: ast.For | ast.While, end: Join, head: Join) -> N
         loops.pop()
 
 
-def _assigned(t: Tracer, node: ast.For | ast.While) -> list[Any]:
-    return [t.variable(name) for name in sorted(names.bound_names(node.body))]
+def _assigned(t: Tracer, node: ast.For | ast.While) -> Assigned:
+    rebound, updated = ([t.variable(name) for name in group] for group in names.assigned_in(node))
+    renewed = [key for key in rebound if t.identity(key) in t.inputs.plan.renewed]
+    return Assigned(t.site, rebound, updated, renewed)
 
 
 @handles(ast.For)

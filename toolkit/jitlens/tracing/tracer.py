@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jitlens.errors import Location, NeedsConstant, Untraceable, WouldRaise
@@ -13,7 +14,7 @@ from jitlens.ir.builder import Builder, bind
 from jitlens.ir.graph import Const, Graph, Value
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, numbers
-from jitlens.tracing import guards
+from jitlens.tracing import growing, guards, merging
 from jitlens.tracing.flow import Flow
 from jitlens.tracing.inputs import History, Inputs, Plan, Retrace
 from jitlens.tracing.values import (
@@ -22,12 +23,15 @@ from jitlens.tracing.values import (
     Either,
     External,
     Frame,
+    Items,
     Local,
     Lost,
     Made,
     Range,
     Symbolic,
+    assemble,
     describe,
+    is_dynamic_list,
 )
 
 Handler = Callable[["Tracer", Any], Any]
@@ -61,7 +65,11 @@ class Tracer:
     def __init__(self, graph: Graph, args: guards.Arguments, history: History, plan: Plan, home: Any) -> None:
         self.builder = Builder(graph)
         self.inputs = Inputs(graph, args, history, plan, home)
-        self.flow = Flow(self.builder, self._unassigned)
+        self.flow: Flow = Flow(self.builder, self._unassigned, lambda *args: self.lists.grow(*args))
+        self.lists = growing.Lists(self.flow, plan.lists)
+        self.read_ahead: dict[Hashable, Value] = {}  # the lengths and items of the user's long lists
+        self.converted: dict[Hashable, Value] = {}  # see `containers.converting`
+        self._node: ast.AST | None = None
         self.frames: list[Frame] = []
         self.postponed: set[str] = (
             set()
@@ -75,7 +83,7 @@ class Tracer:
 
     def run(self, node: ast.expr | ast.stmt) -> Any:
         """Evaluate an expression, or execute a statement."""
-        frame, outer = self.frame, self.builder.location
+        frame, outer, outer_node, self._node = self.frame, self.builder.location, self._node, node
         if not frame.trusted:
             span = node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
             self.builder.location = Location(frame.file, node.lineno, frame.name, *span, frame.caller)
@@ -89,7 +97,12 @@ class Tracer:
             refusal.location = refusal.location or self.builder.location
             raise
         finally:
-            self.builder.location = outer
+            self.builder.location, self._node = outer, outer_node
+
+    @property
+    def site(self) -> Hashable:
+        """What is being traced, in a way that stays the same when the trace starts again."""
+        return self.builder.location, self._node
 
     def run_all(self, statements: Iterable[ast.stmt]) -> None:
         for statement in statements:
@@ -113,25 +126,25 @@ class Tracer:
 
     def get(self, key: Hashable) -> Any:
         """The value of a variable, which may be `UNBOUND`."""
+        if isinstance(key, Local):
+            return self.flow.read(key)
         if key not in self.flow.state:
             self._read_unassigned.add(key)
             return self._unassigned(key)
         value = self.flow.state[key]
         if isinstance(value, Lost):
-            if value.reason is None and self._identity(key) not in self.inputs.plan.carried:
-                self.inputs.plan.carried.add(self._identity(key))
+            plan, identity = self.inputs.plan, self.identity(key)
+            wanted = {None: plan.carried, merging.MADE_ANEW: plan.renewed}.get(value.reason)
+            if wanted is not None and identity not in wanted:
+                wanted.add(identity)
                 raise Retrace
-            name = (
-                key.source.label
-                if isinstance(key, Place)
-                else key[1]
-                if isinstance(key, tuple)
-                else "a value"
-            )
+            name = key.source.label if isinstance(key, Place) else identity
             raise NeedsConstant(f"`{name}` {value.reason or 'is not always assigned'}", "Give it one type.")
         return value
 
     def set(self, key: Hashable, value: Any) -> None:
+        if isinstance(key, Local):
+            return self.flow.write(key, value)
         self.flow.state[key] = value
         if isinstance(key, Place):
             self.assigned[key] = None
@@ -156,13 +169,13 @@ class Tracer:
         )
 
     @staticmethod
-    def _identity(key: Hashable) -> Hashable:
+    def identity(key: Hashable) -> Hashable:
         """A key that stays the same when the trace starts again."""
         return key.source if isinstance(key, Place) else key[1] if isinstance(key, tuple) else None
 
     def _unassigned(self, key: Hashable) -> Any:
         carried = self.inputs.plan.carried
-        if key in self._read_unassigned or self._identity(key) in carried or len(carried) > _CARRY_ALL_AFTER:
+        if key in self._read_unassigned or self.identity(key) in carried or len(carried) > _CARRY_ALL_AFTER:
             return self.inputs.read(key.source) if isinstance(key, Place) else UNBOUND
         return Lost()
 
@@ -208,8 +221,8 @@ class Tracer:
         self.set(self.variable(name), value)
 
     def new_local(self, kind: type, contents: Any) -> Local:
-        local = Local(kind)
-        self.flow.state[local] = contents
+        local = Local(kind, self.builder.block, {self.site})
+        self.lists.fill(local, contents) if kind is list else self.flow.write(local, contents)
         return local
 
     def known(self, value: Any) -> Any:
@@ -230,6 +243,8 @@ class Tracer:
 
     def constant(self, value: Any, role: str) -> Any:
         """A value that has to be known when compiling, such as an axis."""
+        if is_dynamic_list(value):
+            raise growing.NeedsItems(f"is {role}")
         if isinstance(value, Local) and value.kind is list:
             value = self.get(value)
         if isinstance(value, External) and type(value.example) is list:
@@ -269,12 +284,14 @@ class Tracer:
             if isinstance(thing, Either):
                 options = [thing.options.get(tag) for tag in range(max(thing.options) + 1)]
                 return template.Choice(leaf(thing.tag), tuple(map(visit, options)))
-            if isinstance(thing, Local) and seen is not None and thing not in seen:
+            if isinstance(thing, Local) and seen is not None and thing not in seen and not thing.frozen:
                 seen.add(thing)
                 contents = self.get(thing)
+                if isinstance(contents, Items):
+                    return visit(growing.as_deferred(contents))
                 if thing.kind is list:
                     return group(contents, list)
-                return group(contents.values(), _builder(thing.kind, tuple(contents)))
+                return group(contents.values(), partial(assemble, thing.kind, tuple(contents)))
             if isinstance(thing, Lost) and thing.reason:
                 raise Untraceable(f"a value {thing.reason}")
             if isinstance(thing, Symbolic):
@@ -282,18 +299,6 @@ class Tracer:
             return template.Literal(thing)
 
         return visit(value), list(operands)
-
-
-def _builder(kind: type, keys: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
-    def make(values: tuple[Any, ...]) -> Any:
-        if kind is dict:
-            return dict(zip(keys, values))
-        instance: Any = object.__new__(kind)
-        for name, value in zip(keys, values):
-            object.__setattr__(instance, name, value)
-        return instance
-
-    return make
 
 
 _SYNTAX: dict[type, str] = {

@@ -7,12 +7,14 @@ library functions, and tuples and slices of any of these things.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitlens.errors import Location
-from jitlens.ir.graph import Dim, Value, fresh_id
+import numpy as np
+
+from jitlens.errors import Location, Untraceable, WouldRaise
+from jitlens.ir.graph import Block, Dim, Value, fresh_id
 from jitlens.tracing import guards
 from jitlens.tracing.names import Scope
 
@@ -34,12 +36,27 @@ class Local(Symbolic):
     """A list, dict or instance made by the traced code. Its contents are a variable of the tracer."""
 
     kind: type
+    home: Block  # where it is made
+    sites: set[Hashable]  # the expressions that make it, which stay the same when the trace starts again
+    growing: bool = False  # a list whose contents are `Items`
+    frozen: bool = False  # once it is an item of a growing list, which keeps a copy of it
     id: int = field(default_factory=fresh_id)
 
 
 @dataclass(eq=False)
+class Items(Symbolic):
+    """The contents of a list whose length shows only at run time. See `growing.py`."""
+
+    form: Any  # of each item
+    length: Dim
+    filled: Any  # True if it is sure not to be empty
+    shelf: Value | None
+    columns: tuple[Value, ...]
+
+
+@dataclass(eq=False)
 class Made(Symbolic):
-    """A real Python object that the compiled code makes: a generator, or a list that grows in a loop."""
+    """A real Python object that the compiled code makes, such as a random generator."""
 
     kind: type
     value: Value
@@ -68,6 +85,12 @@ class Method(Symbolic):
 
 
 @dataclass(eq=False)
+class Super(Symbolic):
+    after: type
+    instance: External | Local
+
+
+@dataclass(eq=False)
 class Range(Symbolic):
     start: Dim
     stop: Dim
@@ -84,6 +107,7 @@ class Stream(Symbolic):
     static: bool = False  # whether `item` needs a constant position
     home: Any = None  # the block that made it
     used: bool = False
+    verify: Callable[[], None] = lambda: None  # refuses if a list behind it has changed its length
 
 
 @dataclass(eq=False)
@@ -105,6 +129,7 @@ class Frame:
     caller: Location | None = None
     parent: Frame | None = None  # for a function or comprehension that the traced code defined
     cells: dict[str, Callable[[], guards.Source]] = field(default_factory=dict)
+    first: str | None = None  # the parameter that `super()` takes for the instance
     trusted: bool = False  # one of our own definitions of a NumPy function, which needs no guards
     captured: bool = False  # whether a function defined here may outlive the call
     returns: Any = None  # what to call with the value of a `return`
@@ -128,6 +153,37 @@ def is_static(thing: Any) -> bool:
     if isinstance(thing, slice):
         return is_static((thing.start, thing.stop, thing.step))
     return not isinstance(thing, (Value, Symbolic))
+
+
+def evaluate(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call something pure on constants, now."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return function(*args, **kwargs)
+    except FloatingPointError as error:
+        raise Untraceable(f"constants give a warning ({error})") from None
+    except Exception as error:
+        raise WouldRaise(error) from None
+
+
+def is_dynamic_list(thing: Any) -> bool:
+    return isinstance(thing, Local) and thing.growing
+
+
+def kind_of(thing: Any) -> type:
+    if isinstance(thing, (Local, Made)):
+        return thing.kind
+    return type(thing.example if isinstance(thing, External) else thing)
+
+
+def assemble(kind: type, keys: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
+    """The real dict or instance for a `Local`."""
+    if kind is dict:
+        return dict(zip(keys, values))
+    instance: Any = object.__new__(kind)
+    for name, value in zip(keys, values):
+        object.__setattr__(instance, name, value)
+    return instance
 
 
 def retuple(model: tuple[Any, ...], items: Any) -> tuple[Any, ...]:
