@@ -57,7 +57,7 @@ class Expressions:
         inside = [name for name, bound in self.counters if bound == size]
         if inside and self.chance(0.8):
             i, n = self.pick(inside), size.text
-            indirect = [f"{_INDICES[size]}[{i}]"] * (size in _INDICES)
+            indirect = [f"{_INDICES[size]}[{i}]"] if size in _INDICES else []
             others = [f"{n} - 1 - {i}", f"({i} + 1) % ({n})", f"{i} // 2", f"max({i} - 1, 0)", f"{i} & 2"]
             return self.pick([i] * 6 + indirect + others)
         if size in _INDICES and self.chance(0.3):
@@ -75,6 +75,9 @@ class Expressions:
         if self.chance(0.5):
             return size
         n, v = size.text, f"({self.position(size)})"
+        offsets = [name for name, bound in self.counters if bound == THREE]
+        if offsets and size != THREE and self.chance(0.7):
+            return Size(f"{n} - 2", size, ("1:-1", *(f"{i}:{i} + {n} - 2" for i in offsets * 3)))
         text, *slices = self.pick(
             [
                 (f"{n} - 1", "1:", ":-1", "1:", ":-1", ":0:-1", "-2::-1"),
@@ -83,6 +86,7 @@ class Expressions:
                 ("2", ":2", "-2:", "1:3", "2:0:-1"),
                 ("1", f"{v}:{v} + 1", ":1", "-1:"),
                 (v, f":{v}", f"1:{v} + 1", f"{n} - {v}:"),
+                (f"({n} + {v}) // ({v} + 1)", f"::{v} + 1", f"::-1 - {v}"),
                 (f"{n} - {v}", f"{v}:", f":{n} - {v}"),
                 (f"{n} - {v} - 1", f"{v} + 1:", f"{v}:-1", f":{v}:-1"),
             ]
@@ -134,6 +138,9 @@ class Expressions:
         if not shape or self.chance(0.3):
             return self._scalar(kind, depth - 1)
         if len(shape) > 1 and self.chance(0.3):
+            if kind != "b" and self.chance(0.4):
+                terms, method = self.summable(kind, shape, depth - 1), self.pick(["sum", "max"])
+                return f"({terms}.{method}(axis={self.pick([0, -1, -1])}, keepdims=True) + 0)"
             if self.chance(0.5):
                 return self.value(kind, shape[1:], depth)
             return f"{self.value(kind, shape[:-1], depth)}[..., None]"

@@ -9,7 +9,7 @@ from textwrap import indent
 
 from jitlens.passes import pipeline
 
-from .expressions import THREE, Expressions, M, N, Variable, shape_text
+from .expressions import THREE, Expressions, M, N, Size, Variable, shape_text
 from .program import Program, new_namespace
 
 _DTYPES = {
@@ -24,6 +24,10 @@ _EXACT_PASSES = [name for name, (default, _) in pipeline.optional_passes().items
 
 def generate(seed):
     return _Generator(seed).program()
+
+
+def _as_target(view):
+    return view if view.endswith("]") else f"{view}[...]"
 
 
 def _has_arguments(program):
@@ -146,7 +150,15 @@ class _Generator(Expressions):
 
     def _statement(self, nesting):
         makers = [self._define] * 5 + [self._write] * 5 + [self._rebind, self._store, self._accumulate] * 2
-        makers += [self._masked, self._scatter, self._tuple, self._rotate, self._out, self._grow]
+        makers += [
+            self._masked,
+            self._scatter,
+            self._tuple,
+            self._rotate,
+            self._out,
+            self._grow,
+            self._update,
+        ]
         makers += [self._python] * 4 * self.uses_python
         if nesting and self.chance(0.35 if nesting == 2 else 0.25):
             return self.pick([self._for, self._for, self._for, self._if, self._if, self._while])(nesting - 1)
@@ -171,7 +183,24 @@ class _Generator(Expressions):
         if self.chance(0.3):
             shifted = self.view(variable, shape) or view
             value = self.pick([shifted, f"{shifted} {'^' if variable.kind == 'b' else '+'} {value}"])
-        return f"{view if view.endswith(']') else view + '[...]'} {self._assignment(variable.kind)} {value}"
+        assignment = self._assignment(variable.kind)
+        return (
+            f"{view if assignment != '=' and view.isidentifier() else _as_target(view)} {assignment} {value}"
+        )
+
+    def _update(self):
+        """A temporary that is updated in place, as a whole or in a loop over the offsets of a window."""
+        kind, shape = self.pick("ffi"), self.pick(self.named("fi", arrays=True)).shape
+        if self.chance(0.5):
+            first = self.value(kind, shape, 1)
+            name = self._new(kind, shape)
+            return f"{name} = {first} * 1\n{name} {self.pick(_UPDATES[kind])} {self.operand(kind, shape, 1)}"
+        i, n = f"i{next(self.numbers)}", shape[0].text
+        shape = (Size(f"{n} - 2", shape[0], (f"{i}:{i} + {n} - 2",)), *shape[1:])
+        term = self.value(kind, shape, 1)
+        name = self._new(kind, (replace(shape[0], slices=("1:-1",)), *shape[1:]))
+        zeros = f"np.zeros({shape_text(shape)}, {'float' if kind == 'f' else 'int'})"
+        return f"{name} = {zeros}\nfor {i} in range(3):\n    {name} += {term}"
 
     def _window(self, variable):
         while not (view := self.view(variable, shape := self.some_shape(variable))):
@@ -200,6 +229,9 @@ class _Generator(Expressions):
         kind, name = variable.kind, f"mask{next(self.numbers)}"
         shape = shape if self.chance(0.85) else shape[:1]
         mask, other = self.value("b", shape, 1), f"{self.value(kind, shape, 1)}[{name}]"
+        mask += ".copy()" * (
+            kind == "b"
+        )  # NumPy has no one answer if the mask changes as it is written through
         combined = f"{view}[{name}] {self.pick({'f': '+*/', 'i': '+*', 'b': '&|'}[kind])} {other}"
         value = self.pick([self.value(kind, (), 1), other, combined])
         return f"{name} = {mask}\n{view}[{name}] {self._assignment(kind)} {value}"
@@ -217,8 +249,7 @@ class _Generator(Expressions):
     def _tuple(self):
         variable = self._writable()
         shape = self._window(variable)[0] if self.chance(0.5) else ()
-        views = [self.view(variable, shape) or variable.name for _ in range(2)]
-        a, b = (view if view.endswith("]") else view + "[...]" for view in views)
+        a, b = (_as_target(self.view(variable, shape) or variable.name) for _ in range(2))
         value = self.value(variable.kind, shape, 1)
         return self.pick([f"{a}, {b} = {b}, {a}", f"{a}, {b} = {value}, {a}", f"{a} = {b} = {value}"])
 
@@ -285,7 +316,7 @@ class _Generator(Expressions):
         return f"{self._new(self.pick('fi'))} = 0\n" if self.chance(0.4) else ""
 
     def _for(self, nesting):
-        before, i, size = self._total(), f"i{next(self.numbers)}", self.pick([N, N, M])
+        before, i, size = self._total(), f"i{next(self.numbers)}", self.pick([N, N, N, M, M, THREE])
         n = size.text if self.scale == "small" else f"min({size.text}, 4)"
         outer = self.position(size) if self.scale == "small" else "2"
         ranges = [

@@ -68,7 +68,7 @@ class Builder:
     def _encloses(self, outer: Block | None) -> bool:
         block: Block | None = self.block
         while block is not None and block is not outer:
-            block = block.owner and block.owner.parent
+            block = block.owner.parent if block.owner else None
         return block is not None
 
 

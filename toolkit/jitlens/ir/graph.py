@@ -85,6 +85,11 @@ class Value:
         return self.type
 
     @property
+    def owner(self) -> Op | None:
+        """The op that defines this value, as a result or as a parameter of its block."""
+        return self.block.owner if self.block else self.op
+
+    @property
     def is_array(self) -> bool:
         return isinstance(self.type, Array)
 

@@ -59,7 +59,7 @@ def is_view(value: Value) -> bool:
 def view_parts(op: Op) -> tuple[Value, list[Value], list[tuple[int, int, Value]]]:
     """A view's source, its start along each source axis, and links `(axis, source axis, step)`."""
     source, *rest = op.operands
-    links = [(*axes, step) for axes, step in zip(op.attrs["axes"], rest[source.ndim :])]
+    links = [(axis, linked, step) for (axis, linked), step in zip(op.attrs["axes"], rest[source.ndim :])]
     return source, rest[: source.ndim], links
 
 

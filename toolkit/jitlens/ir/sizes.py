@@ -6,7 +6,7 @@ views do not overlap. A proof that fails costs speed, never correctness.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,14 +81,16 @@ class Poly:
         return self + -poly(other)
 
     def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Poly) else self.constant == other
+        if isinstance(other, Poly):
+            return self.terms == other.terms
+        return other is not None and self.constant == other
 
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))
 
 
 Size = Dim | Poly
-Bounds = Iterator[tuple[list[Size], int]]  # pairs (cases, scale): some case bounds `symbol * scale`
+Bounds = Iterator[tuple[Sequence[Size], int]]  # pairs (cases, scale): some case bounds `symbol * scale`
 ZERO = Poly({})
 
 
@@ -182,9 +184,8 @@ class _Proof:
         if isinstance(symbol, Value):
             if symbol.op is not None:
                 yield from self._result_bounds(symbol.op, lower)
-            elif (loop := symbol.block and symbol.block.owner) and loop.kind is FOR:
-                if symbol is loop.body.params[0]:
-                    yield from self._index_bounds(loop, lower)
+            elif (loop := symbol.owner) and loop.kind is FOR and symbol is loop.body.params[0]:
+                yield from self._index_bounds(loop, lower)
         if symbol.limits is not None:
             yield [symbol.limits[not lower]], 1
         elif self.machine:
@@ -205,11 +206,11 @@ class _Proof:
         name, operands = op.kind.name, op.operands
         if name in ("py.min", "py.max"):
             if lower == (name == "py.min"):
-                yield list(operands), 1
+                yield operands, 1
             else:
                 yield from (([operand], 1) for operand in operands)
         elif name == "where":
-            yield list(operands[1:]), 1
+            yield operands[1:], 1
         elif name == "index":
             yield [0 if lower else poly(operands[1]) - 1], 1
         elif name == "py.floordiv":

@@ -46,7 +46,7 @@ def _verify_types(op: Op) -> None:
     if op.kind is IF:
         _require(op.operands[0].type == BOOL and len(op.blocks) == 2, op, "needs a bool and two blocks")
     elif op.kind is JUMP:
-        _require(op.target in op.ancestors(), op, "its target does not enclose it")
+        _require(any(outer is op.target for outer in op.ancestors()), op, "its target does not enclose it")
         assert op.target is not None
         _verify_passing(op, op.operands, op.target.slots)
     elif op.kind in (FOR, LOOP):

@@ -60,7 +60,7 @@ def _mark(graph: Graph) -> tuple[set[Op], set[Value]]:
         elif item not in values and not isinstance(item, Const):
             values.add(item)
             pending += (n for n in item.shape if isinstance(n, Value))
-            if (owner := item.op or (item.block and item.block.owner)) is not None:
+            if (owner := item.owner) is not None:
                 pending += [owner, *_sources(item, owner, jumps.get(owner, []))]
     return ops, values
 
