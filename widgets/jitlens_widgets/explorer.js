@@ -47,6 +47,10 @@ class Canvas {
     this.svg.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
   }
 
+  neededHeight() {
+    return this.height * Math.min(Math.max(this.element.clientWidth / this.width || 1, SMALLEST_READABLE), 1);
+  }
+
   fit(smallest = 0) {
     const { clientWidth: width, clientHeight: height } = this.element;
     const whole = Math.min((width - 12) / this.width, (height - 12) / this.height, 1);
@@ -261,6 +265,8 @@ class Explorer {
     this.release();
     this.panel.innerHTML = this.model.get("panel");
     this.canvases = [...this.panel.querySelectorAll(".jl-canvas")].map((element) => new Canvas(element));
+    const needed = Math.max(...this.canvases.map((canvas) => canvas.neededHeight()), 0);
+    this.panel.style.setProperty("--jl-needed", `${needed + 24}px`);
     this.canvases.forEach((canvas) => canvas.fit(SMALLEST_READABLE));
     this.showSelection();
     this.revealSelection();

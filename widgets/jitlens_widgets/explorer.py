@@ -17,7 +17,7 @@ from jitlens.passes import pipeline
 from jitlens.records.measurement import Measurement
 from jitlens.records.trace import Trace
 from jitlens_widgets import markup, static, tabs, verdict
-from jitlens_widgets.view import TABS, View, measure
+from jitlens_widgets.view import LIMIT, LONG_LIMIT, TABS, View, measure
 
 _HERE = Path(__file__).parent
 _VIEW_TYPE = "application/vnd.jupyter.widget-view+json"
@@ -68,6 +68,7 @@ class Explorer(anywidget.AnyWidget):
         super().__init__(tab=tab, switches={name: described[name][1] for name in shown})
         self.trace = trace
         self.measurement: Measurement | None = None
+        self.limit = LIMIT  # seconds for which one run may go on
         self.tried: dict[str, Measurement] = {}
         self._show_options()
         self.observe(self._on_navigation, ["tab", "choices"])
@@ -80,12 +81,12 @@ class Explorer(anywidget.AnyWidget):
     def set_options(self, **changes: Any) -> None:
         """Compile again with these options and measure again, as a click on a checkbox does."""
         trace = self.trace.with_options(**changes)
-        self._adopt(trace, measure(trace))
+        self._adopt(trace, measure(trace, self.limit))
 
     def refresh(self) -> None:
         """Measure again."""
         with self._working("Measuring against NumPy…"):
-            self._adopt(self.trace, measure(self.trace))
+            self._adopt(self.trace, measure(self.trace, self.limit))
 
     def weigh_passes(self) -> None:
         """Measure what each pass that changed something is worth, by leaving it out."""
@@ -94,7 +95,7 @@ class Explorer(anywidget.AnyWidget):
         for at, name in enumerate(names):
             self.busy = f"Measuring without {name} ({at + 1} of {len(names)})…"
             other = self.trace.with_options(**{name: False})
-            self.tried[label_of(other.options)] = measure(other)
+            self.tried[label_of(other.options)] = measure(other, self.limit)
             self._draw()
 
     def close(self) -> None:
@@ -135,7 +136,7 @@ class Explorer(anywidget.AnyWidget):
         finally:
             self.busy = ""
 
-    def _on_navigation(self, change: Any) -> None:
+    def _on_navigation(self, change: Any = None) -> None:
         if self.busy:
             return  # what is under way draws when it is done
         with self._working("Drawing…"):
@@ -145,19 +146,20 @@ class Explorer(anywidget.AnyWidget):
         with self._working("Compiling and measuring…"):
             if "options" in message:
                 self.set_options(**message["options"])
-            else:
+            elif message["action"] == "weigh":
                 self.weigh_passes()
+            else:
+                self.limit = LONG_LIMIT
+                self.refresh()
         self.send({"done": True})
 
     def _ipython_display_(self) -> None:
         """Two outputs, since a saved widget shows nothing. The style sheet hides the first from a live page."""
-        saved = display(self._saved(), raw=True, display_id=True)
+        self._on_navigation()  # the graph need not wait for the measurement
+        saved = display(static.bundle(self.view), raw=True, display_id=True)
         live = {_VIEW_TYPE: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
         display(live | {"text/plain": "Run this cell to explore the graph, passes and code."}, raw=True)
         if self.measurement is None:
             self.refresh()
             if saved is not None:
-                saved.update(self._saved(), raw=True)
-
-    def _saved(self) -> dict[str, str]:
-        return static.bundle(self.view)
+                saved.update(static.bundle(self.view), raw=True)

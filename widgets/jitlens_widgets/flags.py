@@ -64,7 +64,7 @@ class _Words:
         if not code_follows:
             return bool(self.rest) and not self.rest.startswith(("-", "#"))
         # In Python code a plain name is never followed by another, unless one of them is a keyword.
-        two = re.match(r"(\w+)\s+(\w+|--?[a-z]+\s)", self.rest)
+        two = re.match(r"(\w+)\s+(\w+|(--[a-z]*|-[qo])[\s=])", self.rest)
         return two is not None and not any(map(keyword.iskeyword, two.groups()))
 
 

@@ -75,11 +75,12 @@ class TraceMagics(magic.Magics):
     ) -> tuple[Any, Trace | None]:
         text = self.shell.transform_cell(code)
         file = self._file_name(text, code)
+        tree = self.shell.compile.ast_parse(text, file)  # IPython words some syntax errors in its own way
         futures = self.shell.compile.flags & __future__.annotations.compiler_flag
         with settings.options(**chosen.options):
             if chosen.quiet and chosen.name is None:
                 return cell_program(text, file, namespace, futures).run(), None
-            if is_line and (call := _call_of_function(text, file, namespace)) is not None:
+            if is_line and (call := _call_of_function(tree, file, namespace)) is not None:
                 trace = recorder.record_call(*call, snapshots=not chosen.quiet)
             else:
                 trace = recorder.record_cell(
@@ -139,10 +140,10 @@ class TraceMagics(magic.Magics):
 
 
 def _call_of_function(
-    text: str, file: str, namespace: dict[str, Any]
+    tree: ast.AST, file: str, namespace: dict[str, Any]
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
-    """The function and arguments, if `text` calls one of the user's. Making the arguments is not traced."""
-    match compile(text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True):
+    """The function and arguments, if the line calls one of the user's. Making the arguments is not traced."""
+    match tree:
         case ast.Module([ast.Expr(ast.Call(func=ast.Name(name) | ast.Attribute(ast.Name(name))) as call)]):
             found = namespace.get(name)
         case _:

@@ -38,24 +38,25 @@ def _draw(tried: Mapping[str, Measurement], current: str) -> Figure:
     now = tried[current]
     bars = [("NumPy", now.numpy_seconds, now, "numpy")]
     bars += ((label, m.seconds, m, "accent" if label == current else "tried") for label, m in tried.items())
-    longest = max(seconds for _, seconds, _, _ in bars)
+    spreads = [_spread(m, "compiled" if at else "numpy") for at, (_, _, m, _) in enumerate(bars)]
+    longest = max(*(seconds for _, seconds, _, _ in bars), *(high for _, high in spreads))
     scale, unit = next((p for p in ((1, "s"), (1e3, "ms")) if longest * p[0] >= 1), (1e6, "µs"))
     height, left = 0.62 + 0.33 * len(bars), 0.3 + 0.075 * max(len(label) for label, *_ in bars)
     figure = Figure((8.4, height))
     axes = figure.add_axes((left / 8.4, 0.52 / height, 1 - (left + 0.1) / 8.4, 1 - 0.57 / height))
     for at, (_, seconds, measurement, colour) in enumerate(bars):
-        low, high = _spread(measurement, "compiled" if at else "numpy")
+        low, high = spreads[at]
         axes.barh(at, seconds * scale, 0.66, color=_COLOURS[colour])
         if (shared := measurement.shared_seconds) > longest / 100:
             axes.barh(at, shared * scale, 0.66, color=_COLOURS["rule"], label=None if at else "not compiled")
         axes.plot([low * scale, high * scale], [at, at], color=_COLOURS["ink"], linewidth=1)
-        text = f"{duration(seconds)}   {number(measurement.speedup)}×" if at else duration(seconds)
+        text = f"{duration(seconds)} · {number(measurement.speedup)}×" if at else duration(seconds)
         text = ("more than " if not at else "") * measurement.is_lower_bound + text
-        text += "   results differ" * (at > 0 and measurement.agrees is False)
-        end = min(max(seconds, high), 1.1 * longest) + longest / 80
+        text += " · results differ" * (at > 0 and measurement.agrees is False)
+        end = max(seconds, high) + longest / 80
         weight = "bold" if colour == "accent" else "normal"
         axes.text(end * scale, at, text, va="center", color=_COLOURS["ink"], fontweight=weight)
-    axes.set(xlim=(0, 1.36 * longest * scale), ylim=(len(bars) - 0.5, -0.5), axisbelow=True)
+    axes.set(xlim=(0, 1.25 * longest * scale), ylim=(len(bars) - 0.5, -0.5), axisbelow=True)
     axes.set_yticks(range(len(bars)), [label for label, *_ in bars])
     axes.set_xlabel(f"time of one run in {unit} (median and quartiles)", color=_COLOURS["muted"])
     axes.tick_params(length=0, labelcolor=_COLOURS["muted"])

@@ -87,7 +87,7 @@ def judge(trace: Trace, measurement: Measurement) -> Verdict:
     details = [_agreement(measurement), _compiling(trace, measurement)]
     if (share := measurement.python_seconds / measurement.seconds) >= 0.2:
         details.append(
-            f"{share:.0%} of the time is Python; the rest runs at {number(measurement.compiled_speedup)}×"
+            f"{min(share, 0.99):.0%} of the time is Python; the rest runs at {number(measurement.compiled_speedup)}×"
         )
     if measurement.unmeasured:
         details.append(f"{counted(len(measurement.unmeasured), 'region')} not measured")

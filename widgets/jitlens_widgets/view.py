@@ -10,12 +10,13 @@ from jitlens.records.measurement import Measurement
 from jitlens.records.trace import Region, Trace
 
 TABS = ("graph", "source", "passes", "ir", "speed")
-_SECONDS, _LIMIT = 0.3, 2.0
+_SECONDS = 0.3
+LIMIT, LONG_LIMIT = 2.0, 120.0  # seconds for which NumPy may run: at first, and when the user asks
 
 
-def measure(trace: Trace) -> Measurement:
+def measure(trace: Trace, limit: float = LIMIT) -> Measurement:
     """On a shorter budget than `Trace.measure` has by default, since the user is waiting."""
-    return trace.measure(_SECONDS, _LIMIT)
+    return trace.measure(_SECONDS, limit)
 
 
 @dataclass(frozen=True)

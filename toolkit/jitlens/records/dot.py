@@ -25,11 +25,12 @@ from jitlens.ir.graph import (
     free_values,
 )
 from jitlens.ir.printer import Printer
-from jitlens.ops import effects
+from jitlens.ops import effects, memory
 from jitlens.tracing.regions import RESULT
 
 _BOOKKEEPING = (effects.CHECK, effects.EXPECT, effects.FREE, effects.ERRSTATE)
-_LONGEST_LABEL = 44
+_LONGEST_LABEL, _LONGEST_FORMULA = 44, 14
+_SIGNS = {"py.add": "+", "py.sub": "-", "py.mul": "*", "py.truediv": "/", "py.floordiv": "//"}
 # The fill and the outline of each kind of node and group. The kind is also its class in an SVG.
 COLOURS = {
     "input": ("#ffffff", "#57606a"),
@@ -44,8 +45,8 @@ COLOURS = {
     "control": ("#ffffff00", "#7d8791"),
 }
 _PREAMBLE = """digraph jitlens {
-graph [fontname=Helvetica fontsize=11 fontcolor="#24292f" nodesep=0.18 ranksep=0.2 pad=0.1 labeljust=l]
-node [fontname=Helvetica fontsize=11 fontcolor="#24292f" shape=box height=0.28 width=0.4 margin="0.1,0.03"]
+graph [fontname=Helvetica fontsize=11 fontcolor="#24292f" nodesep=0.14 ranksep=0.2 pad=0.1 labeljust=l]
+node [fontname=Helvetica fontsize=12 fontcolor="#24292f" shape=box height=0.28 width=0.4 margin="0.07,0.03"]
 edge [fontname=Helvetica fontsize=9 fontcolor="#57606a" color="#8c959f" arrowsize=0.55]"""
 
 
@@ -137,12 +138,20 @@ class _Drawing:
         self.rows: list[str] = []
         self.inputs: list[str] = []
         self.edges: dict[_Edge, Value] = {}
-        self.nodes: dict[Value, str] = {}  # where each value comes from, or was last written
+        self.drawn: set[Value] = set()  # the values that have an edge
+        self.nodes: dict[Value, str] = {}  # where each value comes from
+        self.writers: dict[Value, str] = {}  # the last write to each storage
+        self.formulas: dict[Value, str] = {}  # scalars that are spelled out in labels, such as `2*dx`
         self.jumps: dict[Op, list[Op]] = {}
         self.count = self.left_out = 0
         self._block(graph.body)
         if self.left_out:
             self._node(f"… and {self.left_out:,} more ops", "output", None)
+        siblings: dict[Value, list[str]] = {}  # views of one array make a row, which keeps a kernel below them
+        for op in graph.body.ops:
+            if op.kind.has(Trait.VIEW) and op.result in self.nodes:
+                siblings.setdefault(op.operands[0], []).append(self.nodes[op.result])
+        self.rows += (f"{{rank=same {' '.join(row)}}}" for row in siblings.values() if len(row) > 1)
         labelled: set[str] = set()
         for edge, value in self.edges.items():
             shape = self.printer.type(value.type).replace("%", "") if value.is_array else ""
@@ -191,13 +200,25 @@ class _Drawing:
         for value in values:
             if value not in self.nodes and value.is_array and value.block and value.block.owner is None:
                 self.nodes[value] = self._node(_short(self._name(value)), "input", None)
-            if self.nodes.get(value, head) != head:
-                self.edges.setdefault(_Edge(self.nodes[value], head, style), value)
+            if (tail := self.writers.get(value) or self.nodes.get(value, head)) != head:
+                self.edges.setdefault(_Edge(tail, head, style), value)
+                self.drawn.add(value)
 
     def _operand(self, value: Value) -> str:
         if isinstance(value, Const) and isinstance(value.value, (float, complex)):
             return f"{value.value:.4g}"
-        return self._name(value) if self._is_folded(value) else "·"
+        return self._name(value) if self._is_folded(value) else self.formulas.get(value, "·")
+
+    def _formula(self, op: Op) -> str | None:
+        if _kind(op) != "scalar" or not op.results or op.result.name:
+            return None
+        parts = [self._operand(value) for value in op.operands]
+        if op.kind in (memory.INDEX, memory.CAST) or op.kind.name in ("py.float", "py.bool"):
+            return None if parts[0] == "·" else parts[0]
+        if op.kind.name not in _SIGNS or "·" in parts:
+            return None
+        text = _SIGNS[op.kind.name].join(f"({p})" if set(p[1:]) & set("+-*/") else p for p in parts)
+        return text if len(text) <= _LONGEST_FORMULA else None
 
     def _place(self, value: Value) -> str:
         if value.op is None or not layout.is_view(value):
@@ -208,7 +229,11 @@ class _Drawing:
         if op.kind is effects.PUBLISH:
             return "result" if op.attrs["name"] == RESULT else str(op.attrs["name"])
         if op.results and layout.is_view(op.result):
-            return self._place(op.result)
+            return self.printer.subscript(op).replace("%", "")
+        if op.kind in (memory.LOAD, memory.STORE):
+            index = ", ".join(map(self._operand, op.operands[1 + (op.kind is memory.STORE) :]))
+            stored = f" = {self._operand(op.operands[1])}" if op.kind is memory.STORE else ""
+            return f"{self._place(op.operands[0])}[{index}]{stored}"
         name, operands = op.kind.name.removeprefix("py."), _data(op)
         if op.kind.has(Trait.WRITES):
             name, operands = f"{name} {self._place(op.operands[0])}".rstrip(), operands[1:]
@@ -237,8 +262,8 @@ class _Drawing:
                 self.left_out += sum(inner in self.shown and inner.target is None for inner in op.walk())
             elif op.target is not None:
                 self.jumps.setdefault(op.target, []).append(op)
-                if op.target not in (block.owner, None) and not op.target.kind.has(Trait.LOOP):
-                    self._node("break", "scalar", block.owner and block.owner.location)
+                if op.target is not block.owner and not op.target.kind.has(Trait.LOOP):
+                    self._node("break", "scalar", block.owner.location if block.owner else None)
             elif op in self.closed:
                 self._closed_group(op)
             elif op.blocks:
@@ -249,14 +274,25 @@ class _Drawing:
     def _op(self, op: Op) -> None:
         if op.kind is RETURN and all(isinstance(value, Const) for value in op.operands):
             return
+        if op.kind is effects.PUBLISH and not any(
+            v.is_array or v.name != op.attrs["name"] for v in _data(op)
+        ):
+            return  # the node that computes the number has its name already
+        if (formula := self._formula(op)) is not None:
+            self.formulas[op.result] = formula
+            return
         kind = "output" if op.kind is effects.PUBLISH or op.kind.has(Trait.TERMINATOR) else _kind(op)
         named = op.results and op.results[-1].name and kind != "view"
-        label = f"{op.results[-1].name} = {self._label(op)}" if named else self._label(op)
-        node = self._node(_short(label), kind, op.location)
+        label = _short(self._label(op))
+        if named:  # a narrow picture fits beside another
+            name = _short(op.results[-1].name)
+            label = f"{name} = {label}" if len(name + label) <= _LONGEST_FORMULA else f"{name} =\n{label}"
+        node = self._node(label, kind, op.location)
         if kind == "write":
-            self._connect(_data(op)[:1], node, "style=dashed")
+            if _storage(op.operands[0]) not in self.drawn or not self._place(op.operands[0])[:1].isalpha():
+                self._connect(_data(op)[:1], node, "style=dashed")  # otherwise the label is enough
             self._connect(_data(op)[1:], node)
-            self.nodes[_storage(op.operands[0])] = node
+            self.writers[_storage(op.operands[0])] = node
         else:
             self._connect(_data(op), node)
         self.nodes.update(dict.fromkeys(op.results, node))
@@ -267,7 +303,8 @@ class _Drawing:
         node = self._node(f"+ {self._title(op)}\n{len(inside) - 1:,} ops", kind, op.location, op)
         self._connect(free_values(op), node)
         written = [_storage(inner.operands[0]) for inner in inside if inner.kind.has(Trait.WRITES)]
-        self.nodes.update(dict.fromkeys([*op.results, *written], node))
+        self.nodes.update(dict.fromkeys(op.results, node))
+        self.writers.update(dict.fromkeys(written, node))
 
     def _begin(self, op: Op, title: str) -> None:
         kind = "kernel" if op.kind is FUSED else "control"
@@ -302,11 +339,19 @@ class _Drawing:
     def _branches(self, op: Op) -> None:
         self._begin(op, "")
         test = self._operand(op.operands[0])
-        self._connect(op.operands, self._node("if" if test == "·" else f"if {test}", "scalar", op.location))
+        node = self._node("if" if test == "·" else f"if {test}", "scalar", op.location)
+        self._connect(op.operands, node)
+        before = self.writers
+        written: dict[Value, str] = {}
         for title, block in zip(("then", "else"), op.blocks):
             self._begin(op, title)
+            self.writers, count = dict(before), len(self.rows)
             self._block(block)
+            written |= dict(self.writers.items() - before.items())
+            if first := next((row for row in self.rows[count:] if row.startswith(f"{self.prefix}n")), None):
+                self.edges[_Edge(node, first.split()[0], "style=dotted")] = op.operands[0]
             self.rows.append("}")
+        self.writers = before | written
         self.rows.append("}")
 
     def _loop(self, op: Op) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jitlens.records.trace import Region, Trace
 
 _MAX_RUNS = 200
+_TOO_SLOW = "one call takes more than"
 _LEAST_LIMIT = 0.05  # seconds that plain NumPy gets for a region, after others have used up the time
 
 
@@ -89,6 +90,11 @@ class Measurement:
     def is_lower_bound(self) -> bool:
         """Whether plain NumPy was stopped, so that the true speed-up is greater."""
         return any(timing.stopped for timing in self.timings)
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        """Whether a higher limit would tell more."""
+        return self.is_lower_bound or any(why.startswith(_TOO_SLOW) for _, why in self.unmeasured)
 
     @property
     def differences(self) -> list[Difference]:
@@ -179,7 +185,7 @@ def _measure_region(
     region: Region, replay: Replay, seconds: float, limit: float, left: float
 ) -> RegionTiming:
     if region.seconds > limit * region.calls:
-        raise CannotReplay(f"one call takes more than {limit:g} s even when compiled")
+        raise CannotReplay(f"{_TOO_SLOW} {limit:g} s even when compiled")
     compiled = replay.compiled(region.variant.options)
     with replay.isolated():
         if replay.baseline is None or (replay.baseline[1] is None and replay.baseline[0][0] < left / 2):
@@ -187,7 +193,7 @@ def _measure_region(
         baseline, expected = replay.baseline
         times, outcome = _time(replay, compiled, seconds, limit)
         if outcome is None:
-            raise CannotReplay(f"one call takes more than {limit:g} s with these options")
+            raise CannotReplay(f"{_TOO_SLOW} {limit:g} s with these options")
         weight: float = region.calls
         if region.calls > 1 and region.work_varies:
             if replay.seconds is None:  # the run's own time is known only for the run's own options

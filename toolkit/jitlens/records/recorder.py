@@ -194,7 +194,8 @@ def record_call(
     """Make one call of a plain or decorated function."""
     __tracebackhide__ = True
     if isinstance(fn, MethodType):
-        fn, args = fn.__func__, (fn.__self__, *args)
+        args = (fn.__self__, *args)
+        fn = fn.__func__
     site = (fn if isinstance(fn, Function) else function(fn)).site
     return _record(partial(site.miss, *args, **kwargs), {}, snapshots, site.overrides)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from jitlens import settings
 from jitlens.ir.graph import Const, Handle, Trait
-from jitlens.ops import effects
+from jitlens.ops import draws, effects
 from jitlens.records import snapshot
 from jitlens.runtime.call_site import CallSite
 from jitlens.runtime.program import FragmentSite
@@ -96,7 +96,10 @@ class Replay:
         self._snapshot, self._signature, self._reached = copies, variant.signature, variant.traced.reached
         self._history = copy.copy(site.history)
         self._history.sizes = {source: dict(seen) for source, seen in site.history.sizes.items()}
-        self._random_state = np.random.get_state(legacy=False)
+        # NumPy's global generator cannot be swapped for a copy, so it is borrowed, and only if need be.
+        assert variant.traced.graph is not None
+        may_draw = any(op.kind in (effects.EFFECT_CALL, draws.DRAW) for op in variant.traced.graph.walk())
+        self._random_state = np.random.get_state(legacy=False) if may_draw else None
         self._variants: dict[Options, Variant] = {}
         self._fragment: Fragment | None = None
         if isinstance(site, FragmentSite):
@@ -179,7 +182,8 @@ class Replay:
 
     def reset(self) -> None:
         self._snapshot.reset()
-        np.random.set_state(self._random_state)
+        if self._random_state is not None:
+            np.random.set_state(self._random_state)
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -192,7 +196,8 @@ class Replay:
             ):
                 yield
         finally:
-            np.random.set_state(state)
+            if self._random_state is not None:
+                np.random.set_state(state)
             self._snapshot.reset()  # lets go of the last run's results
 
     def outcome(self, result: Any, is_plain: bool) -> Outcome:

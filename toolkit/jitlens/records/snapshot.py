@@ -6,7 +6,16 @@ import copy
 import ctypes
 import functools
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    CellType,
+    FunctionType,
+    GenericAlias,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    UnionType,
+)
 from typing import Any
 
 import numpy as np
@@ -99,11 +108,10 @@ class Snapshot:
             self._resets.append(functools.partial(np.copyto, memory, memory.copy()))
 
     def _fill(self, twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
-        wanted = (
-            {"__builtins__", "__name__", *self._keys.get(id(original), ())}
-            if "__builtins__" in original
-            else original
-        )
+        wanted: Iterable[Any] = original
+        if "__builtins__" in original:  # of a namespace, the rest must not be kept alive
+            types = (key for key, value in original.items() if _may_annotate(value))
+            wanted = {"__builtins__", "__name__", *self._keys.get(id(original), ()), *types}
         twin.update(
             {
                 key: original[key] if key == "__builtins__" else self.copy(original[key])
@@ -200,6 +208,12 @@ class Snapshot:
                 self._resets.append(functools.partial(slot.__set__, twin, self.copy(slot.__get__(thing))))
                 self._resets[-1]()
         return twin
+
+
+def _may_annotate(thing: Any) -> bool:
+    """Python evaluates annotations, which the tracer never reads."""
+    kind = type(thing)
+    return issubclass(kind, (type, ModuleType, GenericAlias, UnionType)) or kind.__module__ == "typing"
 
 
 def _is_installed(module: ModuleType) -> bool:

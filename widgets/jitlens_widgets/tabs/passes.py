@@ -16,13 +16,13 @@ from jitlens_widgets.tabs.ir import graph_rows
 from jitlens_widgets.verdict import counted
 from jitlens_widgets.view import View
 
-_CONTEXT = 3
+_CONTEXT = 8
 
 
 def _diff(before: Graph, after: Graph) -> list[str]:
     old, new = Printer(before).lines, Printer(after).lines
-    # Values are numbered afresh in each graph, and a new number is no change.
-    keys = [[re.sub(r"%\d+|(?<=\w)\.\d+\b(?!e)", "", line.text) for line in lines] for lines in (old, new)]
+    # Values are numbered afresh in each graph. Neither a new number nor a new indent is a change.
+    keys = [[re.sub(r"^ +|%\d+|(%\w+)\.\d+", r"\1", line.text) for line in lines] for lines in (old, new)]
     ops = [[line.op and line.op.uid for line in lines] for lines in (old, new)]
     matcher = SequenceMatcher(None, list(zip(ops[0], keys[0])), list(zip(ops[1], keys[1])), autojunk=False)
     rows: list[str] = []

@@ -61,6 +61,7 @@ def _times(view: View) -> dict[Line, str]:
         start: f'<span class="jl-time">{(counted(calls, "call") + ": ") * (calls > 1)}'
         f"NumPy {duration(numpy)} → {duration(ours)} <b>{number(numpy / ours)}×</b></span>"
         for start, (numpy, ours, calls) in totals.items()
+        if max(numpy, ours) >= sum(total[0] for total in totals.values()) / 100  # the Speed tab has the rest
     }
 
 
@@ -92,7 +93,8 @@ def draw(view: View) -> str:
     in_python = {(line.file, line.line): line for line in view.trace.python_lines}
     starts = [region.location.file for region in view.trace.regions]
     files = dict.fromkeys([*starts, *sorted(file for file, _ in (*in_python, *compiled))])
-    rows = []
+    rows: list[str] = []
+    advised: set[str] = set()  # a remedy is given once
     for file in files:
         lines = [line.rstrip("\n") for line in linecache.getlines(file)]
         statements, code = _statements(lines), markup.highlighted(lines, PythonLexer())
@@ -110,7 +112,10 @@ def draw(view: View) -> str:
                 rows.append(markup.row(text + times.get(where, ""), f"{tag}{n}", where, f"jl-{state}"))
                 if (line := in_python.get(where)) is not None and n not in harmless:
                     title = "Partly compiled" if where in compiled else "Ran in Python"
-                    rows.append(_note("python", title, line.reason, line.remedy))
+                    rows.append(
+                        _note("python", title, line.reason, line.remedy * (line.remedy not in advised))
+                    )
+                    advised.add(line.remedy)
                 rows += dict.fromkeys(notes.get(where, ()))
     legend = '<span class="jl-key kernel">compiled</span><span class="jl-key write">Python</span>'
     hint = '<span class="jl-right">Click a line to find it in the graph, the passes and the IR</span>'

@@ -10,7 +10,7 @@ from jitlens.records.dot import line_class
 from jitlens.records.measurement import Measurement
 from jitlens_widgets import markup, plot
 from jitlens_widgets.verdict import duration, number, region_name
-from jitlens_widgets.view import View
+from jitlens_widgets.view import LONG_LIMIT, View
 
 _MAX_DIFFERENCES = 12
 
@@ -61,19 +61,30 @@ def _difference_table(measurement: Measurement) -> str:
     return _table(["Largest difference in", "ULP", "Absolute", "Of its largest value"], rows)
 
 
+def _button(action: str, label: str, help: str) -> str:
+    return (
+        f'<p><button type="button" class="jl-button" data-action="{action}">{label}</button> '
+        f'<span class="jl-faint">{help}</span></p>'
+    )
+
+
 def draw(view: View) -> str:
+    longer = _button(
+        "longer", "Measure for longer", f"Lets a run take {LONG_LIMIT:g} s. The stop button ends it."
+    )
     if (measurement := view.measurement) is None:
-        return markup.message("Not measured yet.")
+        return markup.message("Not measured yet.") + f'<div class="jl-speed">{longer}</div>'
     reasons = "".join(
         markup.message(f"Not measured ({region_name(region)}): {why}.")
         for region, why in measurement.unmeasured
     )
+    longer *= measurement.ran_out_of_time
     if not measurement.timings:
-        return reasons
+        return f'<div class="jl-speed">{reasons}{longer}</div>'
+    weigh = _button("weigh", "What is each pass worth?", "Measures again with one pass left out at a time.")
     comparable = {label: m for label, m in view.tried.items() if len(m.timings) == len(measurement.timings)}
     return (
         f'<div class="jl-speed"><div class="jl-plot">{plot.to_svg(comparable, view.current, themed=True)}</div>'
-        '<p><button type="button" class="jl-button" data-action="weigh">What is each pass worth?</button> '
-        '<span class="jl-faint">Measures again with one pass left out at a time.</span></p>'
+        f"{longer}{weigh}"
         f'<div class="jl-tables">{_time_table(measurement)}{_difference_table(measurement)}</div>{reasons}</div>'
     )
