@@ -203,6 +203,10 @@ for _name, _factor in {
     form(_name, "f", lambda x, factor=_factor: x * factor(x.dtype.type(1)))
 
 
+def has_form(ufunc: np.ufunc, kind: str) -> bool:
+    return (ufunc.__name__, kind) in _FORMS
+
+
 def is_library(op: Op) -> bool:
     return "callable" in op.attrs and (op.kind.name, op.attrs["loop"][0].kind) not in _FORMS
 
@@ -229,7 +233,7 @@ def expand(op: Op, operands: Sequence[Number]) -> Number:
     if op.attrs.get("contract"):
         a, b = values
         if a.op == "mul":
-            return fma(*a.args, b if name == "add" else -b)
+            return fma(a.args[0], a.args[1], b if name == "add" else -b)
         if b.op == "mul":
             return fma(b.args[0] if name == "add" else -b.args[0], b.args[1], a)
     if values[0].dtype.kind == "c" and name in ("multiply", "square"):

@@ -22,7 +22,7 @@ def dtype_of(t: Tracer, dtype: Any, default: Any = None) -> Any:
 
 
 def shape_of(t: Tracer, shape: Any) -> list[Dim]:
-    is_sequence = containers.is_sequence(shape) or getattr(shape, "ndim", 0)
+    is_sequence = containers.is_sequence(shape) or (isinstance(shape, Value) and shape.ndim > 0)
     sizes = containers.items(t, shape) if is_sequence else [shape]
     return [t.size(t.flow.dispatch(indexing.as_index, size)) for size in sizes]
 
@@ -56,6 +56,11 @@ def constant(value: Any) -> Any:
     return value
 
 
+def constant_or_none(value: Any) -> Any:
+    """For composites: `value` if it is known when compiling."""
+    return value
+
+
 def size(value: Any) -> Any:
     """For composites: `value`, compiled in for as long as it has not varied."""
     return value
@@ -81,3 +86,4 @@ intrinsic(constant)(lambda t, value: t.constant(value, "this argument"))
 intrinsic(size)(lambda t, value: t.size(value))
 intrinsic(decline)(lambda t: decline())
 intrinsic(fixed_items)(items_of)
+intrinsic(constant_or_none)(lambda t, value: None if isinstance(value, Value) else value)

@@ -10,9 +10,9 @@ import numpy as np
 from jitlens.errors import WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.builder import as_value
-from jitlens.ir.graph import Value
+from jitlens.ir.graph import BOOL, Value
 from jitlens.ir.sizes import product
-from jitlens.numpy_api.arguments import axis_of, decline, dtype_of, fixed_items, order_of
+from jitlens.numpy_api.arguments import axis_of, decline, dtype_of, order_of
 from jitlens.ops import elementwise, memory, numbers, views
 from jitlens.tracing import containers, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic, pure
@@ -64,6 +64,8 @@ def _result_type(t: Tracer, *things: Any) -> Any:
 @intrinsic("property.real", np.real)
 def _real(t: Tracer, val: Any) -> Any:
     value = _value(t, val)
+    if value.type == BOOL:
+        return numbers.convert(int, value)
     return views.part(value, 0) if value.dtype.kind == "c" else value
 
 
@@ -81,7 +83,7 @@ def _imag(t: Tracer, val: Any) -> Any:
 @intrinsic("ndarray.conj", "ndarray.conjugate")
 def _conjugate(t: Tracer, a: Value) -> Any:
     if a.dtype.kind != "c":
-        return a
+        return _real(t, a)
     conjugate = elementwise.apply(np.conjugate, a)
     return numbers.item(conjugate) if a.is_python else conjugate
 
@@ -158,7 +160,7 @@ intrinsic("ndarray.copy")(lambda t, a, order="C": _array(t, a, order=order) if a
 
 @intrinsic("ndarray.fill")
 def _fill(t: Tracer, a: Value, value: Any) -> None:
-    if not a.is_array or getattr(value, "ndim", 0) or not operators.is_numeric(value):
+    if not a.is_array or (isinstance(value, Value) and value.ndim) or not operators.is_numeric(value):
         raise NotHandled
     containers.set_item(t, a, ..., value)
 
@@ -189,4 +191,4 @@ for _kind in {np.dtype(np.dtype(code).name).type for code in memory.NUMERIC}:
 
 @composite("ndarray.tolist")
 def _tolist(a: Any) -> Any:
-    return a.item() if a.ndim == 0 else [row.tolist() for row in fixed_items(a)]
+    return a.item() if a.ndim == 0 else [row.tolist() for row in a]

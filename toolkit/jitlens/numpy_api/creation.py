@@ -155,16 +155,20 @@ def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return (_offsets(max(N, 0), max(N if M is None else M, 0)) <= k).astype(dtype)
 
 
+def _on_or_below(m: Any, k: Any) -> Any:
+    return np.tri(m.shape[-min(m.ndim, 2)], m.shape[-1], k, bool)
+
+
 @composite(np.tril)
 def _tril(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(_on_or_below(m, k), m, m.dtype.type(0))
 
 
 @composite(np.triu)
 def _triu(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(_on_or_below(m, k - 1), m.dtype.type(0), m)
 
 
 @composite(np.meshgrid)

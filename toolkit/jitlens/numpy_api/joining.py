@@ -220,7 +220,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 @composite(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
-    reps = [size(operator.index(n)) for n in ((reps,) if np.isscalar(reps) else reps)]
+    reps = [size(operator.index(n)) for n in (reps if np.ndim(reps) else (reps,))]
     A = np.array(A, copy=None, ndmin=len(reps))
     pairs = list(zip([1] * (A.ndim - len(reps)) + reps, A.shape))
     result = np.empty([count * n for count, n in pairs], A.dtype)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import cmath
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from jitlens.ir import template
 from jitlens.ir.graph import BOOL, Value
 from jitlens.numpy_api import trials
-from jitlens.ops import effects, memory
+from jitlens.ops import effects, memory, numbers
 from jitlens.tracing import containers, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic
 from jitlens.tracing.tracer import Tracer
@@ -26,7 +27,7 @@ _BY_VALUE = """arange argwhere bincount compress delete diag_indices extract geo
     histogram_bin_edges histogramdd insert intersect1d linalg.lstsq linspace logspace pad repeat resize
     setdiff1d setxor1d tile tril_indices triu_indices union1d unique unique_all unique_counts unique_inverse
     unique_values"""
-_BY_SHAPE = """all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal
+_BY_SHAPE = """all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal array_equiv
     average bartlett blackman block choose clip column_stack concatenate convolve corrcoef correlate
     count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum diag_indices_from diff digitize dot
     dstack ediff1d einsum fix gradient hamming hanning hstack i0 inner interp isclose isin isneginf isposinf
@@ -67,26 +68,39 @@ class Routine:
         place = self._written(args, kwargs)
         shape, operands = t.flatten(plain_arguments(t, (*args, *kwargs.values())), set())
         count, keywords, function = len(args), tuple(kwargs), self.function
+        arguments = filler(shape)
 
         def run(*values: Any) -> Any:
-            filled = list(template.fill(shape, values))
+            filled = arguments(values)
             if place is not None:
                 filled[place] = filled[place].copy("K")
-            result = function(*filled[:count], **dict(zip(keywords, filled[count:])))
+            result = (
+                function(*filled[:count], **dict(zip(keywords, filled[count:])))
+                if keywords
+                else function(*filled)
+            )
             return result if place is None else filled[place]
 
         target = None if place is None else [*args, *kwargs.values()][place]
         if any(v.dtype.kind == "O" for v in operands) or not (target is None or operators.is_array(target)):
             raise NotHandled
-        longest = max(map(_longest, getattr(shape, "items", ())), default=0)
-        model, types = trials.infer(
-            run, operands, by_shape=self.by_shape, longest=longest, with_nan="nan" in self.name
-        )
-        guarded = under_errstate(t, run)
-        results = effects.custom_call(self.name, lambda *v: trials.leaves(guarded(*v)), operands, types)
+        guarded, longest = under_errstate(t, run), max(map(_longest, getattr(shape, "items", ())), default=0)
+
+        def call(cases: trials.Cases) -> Any:
+            try:
+                model, types = trials.infer(
+                    run, operands, cases, by_shape=self.by_shape, longest=longest, with_nan="nan" in self.name
+                )
+            except trials.DependsOnLength as special:
+                holds, fails = (partial(call, cases | {special.case: answer}) for answer in (True, False))
+                return t.flow.branch(numbers.apply("eq", *special.case), holds, fails)
+            return _rebuild(
+                t, model, effects.custom_call(self.name, _flattening(guarded, model), operands, types)
+            )
+
         if target is None:
-            return _rebuild(t, model, results)
-        memory.assign(target, results[0])
+            return call({})
+        memory.assign(target, call({}))
         return target if self.writes is None else None
 
     def _written(self, args: list[Any], kwargs: dict[str, Any]) -> int | None:
@@ -98,6 +112,35 @@ class Routine:
         names = [*_positional_names(self.function), *[""] * len(args)][: len(args)] + list(kwargs)
         given = zip(names, [*args, *kwargs.values()])
         return next((at for at, (name, a) in enumerate(given) if name == "out" and a is not None), None)
+
+
+def filler(shape: template.Template) -> Callable[[Sequence[Any]], list[Any]]:
+    """What makes the arguments from the operands. It runs at every call, so constants are put in once."""
+    assert isinstance(shape, template.Group)
+    known = [_is_constant(item) for item in shape.items]
+    constants = [template.fill(item, ()) if is_known else None for item, is_known in zip(shape.items, known)]
+    others = [(at, item) for at, item in enumerate(shape.items) if not known[at]]
+
+    def fill(values: Sequence[Any]) -> list[Any]:
+        filled = constants.copy()
+        for at, item in others:
+            filled[at] = values[item.at] if type(item) is template.Leaf else template.fill(item, values)
+        return filled
+
+    return fill
+
+
+def _is_constant(shape: template.Template) -> bool:
+    is_group = isinstance(shape, template.Group) and all(map(_is_constant, shape.items))
+    return is_group or isinstance(shape, template.Literal)
+
+
+def _flattening(run: Callable[..., Any], model: Any) -> Callable[..., list[Any]]:
+    """`run`, giving the leaves of its result that are no operands."""
+    if not isinstance(model, (tuple, list, Value)):
+        return lambda *values: [run(*values)]
+    new = [not isinstance(leaf, Value) for leaf in trials.leaves(model)]
+    return lambda *values: list(compress(trials.leaves(run(*values)), new))
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:
@@ -120,7 +163,7 @@ def _longest(shape: template.Template) -> int:
 
 def _rebuild(t: Tracer, model: Any, values: list[Value]) -> Any:
     if not isinstance(model, (tuple, list)):
-        return values.pop(0)
+        return model if isinstance(model, Value) else values.pop(0)
     items = tuple(_rebuild(t, item, values) for item in model)
     return t.new_local(list, items) if isinstance(model, list) else retuple(model, items)
 

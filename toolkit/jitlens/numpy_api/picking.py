@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -67,6 +68,29 @@ def _nonzero(t: Tracer, a: Any, /) -> tuple[Value, ...]:
 intrinsic(np.flatnonzero)(lambda t, a: indexing.flat_nonzero(as_array(t, a)))
 
 
+@composite(np.searchsorted, "ndarray.searchsorted")
+def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    """For one number, where a call would cost more than the search."""
+    if not isinstance(a, np.ndarray) or a.ndim != 1 or not np.isscalar(v) or side not in ("left", "right"):
+        decline()
+    kind = np.result_type(a.dtype, np.asarray(v).dtype)
+    if kind.kind not in "iuf":
+        decline()
+    low, high, key = 0, len(a), np.asarray(v, kind)[()]
+    while low < high:
+        middle = low + ((high - low) >> 1)
+        item = a[middle].astype(kind)
+        if _sorts_before(item, key) if side == "left" else not _sorts_before(key, item):
+            low = middle + 1
+        else:
+            high = middle
+    return np.intp(low)
+
+
+def _sorts_before(a: Any, b: Any) -> Any:
+    return (a < b) | ((b != b) & (a == a))
+
+
 def unraveled(position: Any, shape: Any) -> Any:
     """The index in each axis of a flat position that is in bounds."""
     index: Any = ()
@@ -95,9 +119,28 @@ def _matrix(array: Any) -> Any:
     return array
 
 
+intrinsic("IndexExpression.__getitem__")(
+    lambda t, own, key: (key,) if own.maketuple and not isinstance(key, tuple) else key
+)
+
+
+@composite(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    if any(n < 0 for n in lengths):
+        raise ValueError("negative dimensions are not allowed")
+    return itertools.product(*[range(n) for n in lengths])
+
+
+@composite(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    array = np.asarray(arr)
+    return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
 @composite(np.putmask)
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
-    if not isinstance(a, np.ndarray) or np.ndim(mask) != a.ndim or not np.isscalar(values):
+    if not isinstance(a, np.ndarray) or not 0 < np.ndim(mask) == a.ndim or not np.isscalar(values):
         decline()
     if np.shape(mask) == a.shape:
         a[np.asarray(mask, bool)] = values

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.ir.graph import Value
-from jitlens.numpy_api.arguments import constant, decline, fixed_items
+from jitlens.numpy_api.arguments import constant, constant_or_none, decline, fixed_items
 from jitlens.ops import elementwise
-from jitlens.tracing.rules import composite, intrinsic
+from jitlens.tracing.rules import composite
 
 
 @composite(np.clip, "ndarray.clip")
@@ -75,13 +74,16 @@ def _array_equal(a1: Any, a2: Any) -> Any:
 
 
 @composite(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = np.asarray(x)
-    if x.dtype.kind != "f" or np.ndim(nan):
+    if x.dtype.kind != "f" or any(isinstance(value, np.ndarray) for value in (nan, posinf, neginf)):
         decline()
     kind, limits = x.dtype.type, np.finfo(x.dtype)
     high, low = limits.max if posinf is None else kind(posinf), limits.min if neginf is None else kind(neginf)
     result = np.where(np.isnan(x), kind(nan), np.where(x == np.inf, high, np.where(x == -np.inf, low, x)))
+    if not constant(copy):
+        x[...] = result
+        result = x
     return result if x.ndim else result[()]
 
 
@@ -94,14 +96,6 @@ def _polyval(p: Any, x: Any) -> Any:
     for coefficient in tuple(p):
         y = y * x + coefficient
     return y
-
-
-def constant_or_none(value: Any) -> Any:
-    """For composites: `value` if it is known when compiling."""
-    return value
-
-
-intrinsic(constant_or_none)(lambda t, value: None if isinstance(value, Value) else value)
 
 
 @composite(np.sinc)
@@ -129,3 +123,23 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in zip(conditions[::-1], choices[::-1]):
         result = np.where(condition, np.asarray(choice).astype(dtype), result)
     return np.asarray(result, order="C")
+
+
+@composite(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    if not isinstance(x, np.ndarray) or not x.ndim or not isinstance(condlist, (list, tuple)) or not condlist:
+        decline()
+    if not all(isinstance(condition, np.ndarray) and condition.ndim == x.ndim for condition in condlist):
+        decline()
+    masks, pieces = list(fixed_items(np.array(condlist, bool))), fixed_items(funclist)
+    if len(pieces) == len(masks) + 1:
+        masks.append(~np.any(masks, axis=0))
+    if len(pieces) != len(masks):
+        decline()
+    y = np.zeros_like(x)
+    for mask, piece in zip(masks, pieces):
+        if not callable(piece):
+            y[mask] = piece
+        elif mask.any():
+            y[mask] = piece(x[mask])
+    return y

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.ir import template
 from jitlens.ir.builder import as_value, handle
 from jitlens.ir.graph import HANDLE, Dim, Value
 from jitlens.ir.layout import is_c_contiguous
 from jitlens.numpy_api import library, trials
-from jitlens.numpy_api.arguments import decline, shape_of
+from jitlens.numpy_api.arguments import constant_or_none, decline, shape_of
 from jitlens.numpy_api.ufuncs import deliver
 from jitlens.ops import draws, effects
 from jitlens.ops.effects import UNKNOWN
@@ -38,6 +37,7 @@ _NOT_DRAWS = {
     "shuffle",
     "spawn",
 }
+_FEW = 64
 _BY_DIMENSIONS = {"rand": "random_sample", "randn": "standard_normal"}
 _OPTIONS = {"axis", "endpoint", "replace", "shuffle", "tol"}  # these change neither dtype nor rank
 _GUESSES = ((1, 2, 3), (0.5, 0.5, 0.5), (2, 2, 2))  # of which every distribution takes one as its parameters
@@ -78,11 +78,13 @@ class Draw:
             size = out.shape
         sizes = None if size is None else tuple(shape_of(t, size))
         names, values = tuple(given), library.plain_arguments(t, tuple(given.values()))
-        shape, operands = t.flatten((values, sizes), set())
+        if sizes is not None:
+            names, values = (*names, "size"), (*values, sizes)
+        shape, operands = t.flatten(values, set())
+        arguments = library.filler(shape)
 
         def run(own: Any, *operands: Any) -> list[Any]:
-            parameters, size = template.fill(shape, operands)
-            return [method(own, **dict(zip(names, parameters)), **({} if size is None else {"size": size}))]
+            return [method(own, **dict(zip(names, arguments(operands))))]
 
         sample = _sample(kind, self.name, given, sizes)
         lengths = (
@@ -141,37 +143,58 @@ def _is_negative(value: Any) -> Any:
     return math.copysign(1.0, value) < 0 and value == value
 
 
-composite("Generator.random", "RandomState.random", "RandomState.rand", "RandomState.random_sample")(
-    lambda self, /: one(self, "random")
-)
-composite("Generator.standard_normal")(lambda self, /: one(self, "standard_normal"))
+def _few(draw: Any, size: Any) -> Any:
+    """One draw, or an array so small that a call into NumPy would cost more than its draws."""
+    if size is None:
+        return draw()
+    result = np.empty(size)
+    count = constant_or_none(result.size)
+    if count is None or count > _FEW:
+        decline()
+    flat = result.reshape(count)
+    for at in range(count):
+        flat[at] = draw()
+    return result
+
+
+@composite("Generator.random", "RandomState.random", "RandomState.random_sample")
+def _random(self: Any, /, size: Any = None) -> Any:
+    return _few(lambda: one(self, "random"), size)
+
+
+composite("RandomState.rand")(lambda self, /, *dimensions: _random(self, dimensions or None))
+
+
+@composite("Generator.standard_normal")
+def _standard_normal(self: Any, /, size: Any = None) -> Any:
+    return _few(lambda: one(self, "standard_normal"), size)
 
 
 @composite("Generator.normal")
-def _normal(self: Any, /, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _normal(self: Any, /, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     _numbers(loc, scale)
     if _is_negative(scale):
         raise ValueError("scale < 0")
-    return float(loc) + float(scale) * one(self, "standard_normal")
+    return _few(lambda: float(loc) + float(scale) * one(self, "standard_normal"), size)
 
 
 @composite("Generator.exponential")
-def _exponential(self: Any, /, scale: Any = 1.0) -> Any:
+def _exponential(self: Any, /, scale: Any = 1.0, size: Any = None) -> Any:
     _numbers(scale)
     if _is_negative(scale):
         raise ValueError("scale < 0")
-    return float(scale) * one(self, "standard_exponential")
+    return _few(lambda: float(scale) * one(self, "standard_exponential"), size)
 
 
 @composite("Generator.uniform", "RandomState.uniform")
-def _uniform(self: Any, /, low: Any = 0.0, high: Any = 1.0) -> Any:
+def _uniform(self: Any, /, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     _numbers(low, high)
     span = float(high) - float(low)
     if not abs(span) < np.inf:
         raise OverflowError("high - low range exceeds valid bounds")
     if _is_negative(span) and isinstance(self, np.random.Generator):
         raise ValueError("high - low < 0")
-    return float(low) + span * one(self, "random")
+    return _few(lambda: float(low) + span * one(self, "random"), size)
 
 
 @composite("Generator.integers")
@@ -188,7 +211,7 @@ def _integers(self: Any, /, low: Any, high: Any = None) -> Any:
 def _shuffle(self: Any, x: Any, /) -> None:
     if not isinstance(x, np.ndarray) or not x.ndim:
         decline()
-    if x.size or not isinstance(self, np.random.Generator):
+    if x.size:
         x[...] = x[self.permutation(len(x))]
 
 
@@ -197,20 +220,26 @@ def _shuffle_along(self: Any, x: Any, axis: Any) -> None:
     self.shuffle(np.swapaxes(x, 0, axis))
 
 
-@intrinsic(np.random.default_rng)
-def _default_rng(t: Tracer, seed: Any = None) -> Any:
-    if containers.kind_of(seed) is np.random.Generator:
+def _seeded(kind: type, make: Any, t: Tracer, seed: Any = None) -> Any:
+    if containers.kind_of(seed) is kind is np.random.Generator:
         return seed
     if not (seed is None or operators.is_numeric(seed)):
         raise NotHandled
 
-    def make(*seeds: Any) -> list[Any]:
-        return [generator := np.random.default_rng(*seeds), generator.bit_generator.capsule]
+    def run(*seeds: Any) -> list[Any]:
+        return [generator := make(*seeds), generator._bit_generator.capsule]
 
-    generator, capsule = effects.custom_call(
-        "random.default_rng", make, [] if seed is None else [seed], [HANDLE] * 2, effect=True
-    )
-    return Made(np.random.Generator, generator, capsule)
+    seeds = [] if seed is None else [seed]
+    generator, capsule = effects.custom_call(f"random.{make.__name__}", run, seeds, [HANDLE] * 2, effect=True)
+    return Made(kind, generator, capsule)
+
+
+intrinsic(np.random.default_rng)(
+    lambda t, seed=None: _seeded(np.random.Generator, np.random.default_rng, t, seed)
+)
+intrinsic(np.random.RandomState)(
+    lambda t, seed=None: _seeded(np.random.RandomState, np.random.RandomState, t, seed)
+)
 
 
 @intrinsic(np.random.seed)

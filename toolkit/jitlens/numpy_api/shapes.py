@@ -74,9 +74,6 @@ def _transpose(t: Tracer, a: Any, axes: Any = None) -> Value:
 intrinsic("ndarray.transpose")(
     lambda t, a, *axes: _transpose(t, a, axes if len(axes) > 1 else axes[0] if axes else None)
 )
-intrinsic("property.mT", np.matrix_transpose, np.linalg.matrix_transpose)(
-    lambda t, a: _swapaxes(t, a, -1, -2)
-)
 
 
 @intrinsic(np.swapaxes, "ndarray.swapaxes")
@@ -84,6 +81,11 @@ def _swapaxes(t: Tracer, a: Any, axis1: Any, axis2: Any) -> Value:
     a = as_array(t, a)
     first, second = axis_of(t, axis1, a.ndim), axis_of(t, axis2, a.ndim)
     return views.rearrange(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+intrinsic("property.mT", np.matrix_transpose, np.linalg.matrix_transpose)(
+    lambda t, a: _swapaxes(t, a, -1, -2)
+)
 
 
 @intrinsic(np.moveaxis)
@@ -162,12 +164,13 @@ def _broadcast_arrays(t: Tracer, *args: Any) -> tuple[Value, ...]:
 @intrinsic(sliding_window_view)
 def _windows(t: Tracer, x: Any, window_shape: Any, axis: Any = None) -> Value:
     x, window = as_array(t, x), shape_of(t, window_shape)
-    axes = axes_of(t, axis, x.ndim)
+    axis = t.constant(axis, "the axis")  # which may be named twice
+    axes = [axis_of(t, k, x.ndim) for k in axis] if isinstance(axis, tuple) else axes_of(t, axis, x.ndim)
     if len(axes) != len(window):
         raise NotHandled
     shape = [poly(n) for n in x.shape]
     for k, n in zip(axes, window):
-        fits = numbers.both(numbers.apply("ge", n, 0), numbers.apply("le", n, x.shape[k]))
+        fits = numbers.both(numbers.apply("ge", n, 0), numbers.apply("le", n, numbers.dim(shape[k])))
         effects.check(
             fits, lambda: ValueError("window shape cannot be negative or larger than input array shape")
         )

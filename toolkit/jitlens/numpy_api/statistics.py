@@ -14,6 +14,7 @@ from jitlens.numpy_api.ufuncs import deliver
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 
+_ufunc: np.ufunc
 for _name, _ufunc in {"sum": np.add, "prod": np.multiply}.items():
 
     @intrinsic(getattr(np, _name), f"ndarray.{_name}")
@@ -29,17 +30,9 @@ for _name, _ufunc in {"sum": np.add, "prod": np.multiply}.items():
         *,
         _ufunc: np.ufunc = _ufunc,
     ) -> Any:
-        if (
-            isinstance(a, tuple)
-            and a
-            and axis is dtype is out is initial is None
-            and all(type(n) is int for n in a)
-        ):
-            return (
-                _ufunc.reduce(a, keepdims=keepdims)
-                if not keepdims
-                else ufuncs.reduce(t, _ufunc, a, keepdims=True)
-            )
+        is_shape = isinstance(a, tuple) and all(type(n) is int for n in a)
+        if is_shape and axis is dtype is out is initial is None and keepdims is False and where is True:
+            return _ufunc.reduce(a)  # a constant, since it often becomes a length
         return ufuncs.reduce(t, _ufunc, a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -134,7 +127,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
 
 @composite(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return np.asarray(a, bool).sum(axis, np.intp, None, keepdims)
+    return np.asarray(a, bool).sum(axis, np.intp, keepdims=keepdims)
 
 
 def _first_position(a: Any, extremum: Any, axis: Any, keepdims: Any) -> Any:
@@ -148,7 +141,7 @@ def _first_position(a: Any, extremum: Any, axis: Any, keepdims: Any) -> Any:
     axis = normalize_axis_index(constant(axis), a.ndim)
     positions = np.arange(a.shape[axis]).reshape((a.shape[axis],) + (1,) * (a.ndim - 1 - axis))
     found = (a == extremum(a, axis, None, True)) | (a != a)
-    first = np.where(found, positions, a.shape[axis]).min(axis, None, keepdims)
+    first = np.where(found, positions, a.shape[axis]).min(axis, keepdims=keepdims)
     return np.ascontiguousarray(first) if first.ndim > 1 else first
 
 
@@ -214,7 +207,7 @@ def _nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -
     a = _real_floats(a)
     deviation = np.where(np.isnan(a), 0, a - np.nanmean(a, axis, keepdims=True))
     total, freedom = (
-        (deviation * deviation).sum(axis, None, None, keepdims),
+        (deviation * deviation).sum(axis, keepdims=keepdims),
         (a == a).sum(axis, None, None, keepdims) - ddof,
     )
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -270,7 +263,7 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
 
 
 @composite(np.gradient)
-def _gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
+def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     f = np.asarray(f)
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(constant(axis), f.ndim)
     spacing = spacing * len(axes) if len(spacing) == 1 else spacing or (1.0,) * len(axes)
@@ -280,6 +273,8 @@ def _gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
         or f.dtype.kind == "b"
         or not axes
     ):
+        decline()
+    if constant(edge_order) != 1:
         decline()
     f = f.astype(np.float64) if f.dtype.kind in "iu" else f
     slopes = []

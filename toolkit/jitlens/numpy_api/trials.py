@@ -20,10 +20,22 @@ from jitlens.ir.sizes import at_most, product
 from jitlens.ops import memory
 from jitlens.ops.effects import UNKNOWN
 from jitlens.tracing.rules import NotHandled
+from jitlens.tracing.values import retuple
 
-KEPT_LENGTH = 8  # an axis up to this long keeps its length in a trial
+_KEPT_LENGTH = 8  # an axis up to this long keeps its length in a trial
+_SHORT_LENGTHS = (0, 1, 2, 3)
 _SMALL_ARRAY = 4096  # elements, up to which arrays are tried at their true size
 _OTHER_NUMBERS = {"b": (0,), "i": (0, 2, -1), "u": (0, 2), "f": (0, 2, -1), "c": (0,)}
+
+
+Cases = dict[tuple[Value, int], bool]  # whether a dynamic length is known to be a number, or known not to be
+
+
+class DependsOnLength(Exception):
+    """The result has another type when a dynamic length is one number, as the covariance of a single variable has."""
+
+    def __init__(self, length: Value, number: int) -> None:
+        self.case = length, number
 
 
 @dataclass(frozen=True)
@@ -77,17 +89,25 @@ def _sample(value: Value, setting: _Setting) -> Any:
 
 
 def _run(routine: Callable[..., Any], operands: Sequence[Value], setting: _Setting) -> Any:
-    """The result, or None if the routine rejects these arguments."""
+    """The result, with an argument that is handed back as its `Value`. None if the routine rejects the arguments."""
     samples = [_sample(value, setting) for value in operands]
+    arrays = {id(sample): (sample, value) for sample, value in zip(samples, operands) if value.is_array}
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = routine(*samples)
     except Exception:
         return None
-    for leaf in leaves(result):
-        if isinstance(leaf, np.ndarray) and leaf.size and any(np.may_share_memory(leaf, a) for a in samples):
+
+    def marked(part: Any) -> Any:
+        if isinstance(part, (tuple, list)):
+            return list(map(marked, part)) if isinstance(part, list) else retuple(part, map(marked, part))
+        if id(part) in arrays:
+            return arrays[id(part)][1]
+        if isinstance(part, np.ndarray) and any(np.may_share_memory(part, a) for a, _ in arrays.values()):
             raise NotHandled
-    return result
+        return part
+
+    return marked(result)
 
 
 def _starts(operands: Sequence[Value]) -> Iterator[tuple[dict[Dim, int], bool]]:
@@ -95,24 +115,28 @@ def _starts(operands: Sequence[Value]) -> Iterator[tuple[dict[Dim, int], bool]]:
     lengths = list(dict.fromkeys(n for value in operands for n in value.shape))
     static = sorted(n for n in lengths if isinstance(n, int))
     dynamic: list[Dim] = [n for n in lengths if isinstance(n, Value)]
-    long = [*(n for n in static if n > KEPT_LENGTH), *dynamic]
+    long = [*(n for n in static if n > _KEPT_LENGTH), *dynamic]
     if all(at_most(product(value.shape), _SMALL_ARRAY) for value in operands) and not dynamic:
         yield {}, True
-    yield {n: KEPT_LENGTH + 1 + k for k, n in enumerate(long)}, True
-    for length in dict.fromkeys([KEPT_LENGTH, *(n for n in static if n < KEPT_LENGTH), 3, 2]):
+    yield {n: _KEPT_LENGTH + 1 + k for k, n in enumerate(long)}, True
+    for length in dict.fromkeys([_KEPT_LENGTH, *(n for n in static if n < _KEPT_LENGTH), 3, 2]):
         yield dict.fromkeys(long, length), False
     for length in dict.fromkeys([64, *static]):
         yield dict.fromkeys(dynamic, length), False
 
 
-def _variations(operands: Sequence[Value], start: _Setting, with_nan: bool) -> Iterator[_Setting]:
-    lengths = start.lengths
-    dynamic = [n for n in lengths if isinstance(n, Value)]
+def _variations(
+    operands: Sequence[Value], start: _Setting, cases: Cases, with_nan: bool
+) -> Iterator[_Setting]:
+    lengths, pinned = start.lengths, _pinned(cases)
+    dynamic = [n for n in lengths if isinstance(n, Value) and n not in pinned]
     if lengths:
-        yield replace(start, lengths={n: 2 * m + k * k for k, (n, m) in enumerate(lengths.items())})
+        yield replace(start, lengths={n: 2 * m + k * k for k, (n, m) in enumerate(lengths.items())} | pinned)
     for group in [*([n] for n in dynamic), *([dynamic] if len(dynamic) > 1 else [])]:
-        for length in (0, 1, 2, 3, max(lengths.values()) + 5):
-            if not any(at_most(length + 1, n) for n in group if length <= KEPT_LENGTH):
+        for length in (*_SHORT_LENGTHS, max(lengths.values()) + 5):
+            if not any(
+                (n, length) in cases or length in _SHORT_LENGTHS and at_most(length + 1, n) for n in group
+            ):
                 yield replace(start, lengths=lengths | dict.fromkeys(group, length))
     for value in operands:
         kind = value.dtype.kind
@@ -121,41 +145,62 @@ def _variations(operands: Sequence[Value], start: _Setting, with_nan: bool) -> I
             yield replace(start, values=start.values | {value: number})
 
 
+def _pinned(cases: Cases) -> dict[Dim, int]:
+    return {length: number for (length, number), holds in cases.items() if holds}
+
+
+def _first_accepted(
+    routine: Callable[..., Any], operands: Sequence[Value], cases: Cases
+) -> tuple[_Setting, bool, Any]:
+    whole = [value for value in operands if value.dtype.kind in "iu" and value.ndim]
+    for lengths, apart in _starts(operands):
+        for values in [{}, dict.fromkeys(whole, 1), dict.fromkeys(whole, 0)][: 3 if whole else 1]:
+            setting = _Setting(lengths | _pinned(cases), values)
+            if (result := _run(routine, operands, setting)) is not None:
+                return setting, apart, result
+    raise NotHandled
+
+
 def _outline(result: Any) -> Any:
     """All of a type but the lengths and the order."""
     if isinstance(result, (tuple, list)):
         return type(result), [_outline(item) for item in result]
-    return type(result), getattr(result, "dtype", None), np.ndim(result)
+    return (
+        result
+        if isinstance(result, Value)
+        else (type(result), str(getattr(result, "dtype", "")), np.ndim(result))
+    )
 
 
 def infer(
-    routine: Callable[..., Any], operands: Sequence[Value], *, by_shape: bool, longest: int, with_nan: bool
+    routine: Callable[..., Any],
+    operands: Sequence[Value],
+    cases: Cases,
+    *,
+    by_shape: bool,
+    longest: int,
+    with_nan: bool,
 ) -> tuple[Any, list[Type]]:
-    """A result that shows how the leaves nest, and their types.
+    """A result that shows how the leaves nest, and the types of those leaves that are no operands.
 
-    `by_shape` says that the values in arrays decide no length. `longest` is the largest number that a constant
-    argument could stand for as a length. `with_nan` asks for trials with NaN, which LAPACK would complain of.
+    `by_shape` says that the values in arrays decide no length. `longest` is the largest length that a
+    constant argument could stand for. `with_nan` asks for trials with NaN, which LAPACK would complain of.
     """
-    zeros = {value: 0 for value in operands if value.dtype.kind in "iu"}  # the safest index
-    settings = (
-        (_Setting(lengths, values), apart)
-        for lengths, apart in _starts(operands)
-        for values in ([{}, zeros] if zeros else [{}])
-    )
-    results = ((setting, apart, _run(routine, operands, setting)) for setting, apart in settings)
-    start, apart, model = next((found for found in results if found[2] is not None), (None, False, None))
-    if start is None:
-        raise NotHandled
+    start, apart, model = _first_accepted(routine, operands, cases)
     trials = [(start, leaves(model))]
-    for setting in _variations(operands, start, with_nan):
-        if (result := _run(routine, operands, setting)) is not None:
-            if _outline(result) != _outline(model):
-                raise NotHandled
-            trials.append((setting, leaves(result)))
+    for setting in _variations(operands, start, cases, with_nan):
+        if (result := _run(routine, operands, setting)) is None:
+            continue
+        if _outline(result) != _outline(model):
+            for dim, number in setting.lengths.items():
+                if isinstance(dim, Value) and number in _SHORT_LENGTHS and (dim, number) not in cases:
+                    raise DependsOnLength(dim, number)
+            raise NotHandled
+        trials.append((setting, leaves(result)))
     # A length is traced back to an argument's only where no other number could have decided it.
     counts = any(value.dtype.kind in "iu" and not value.ndim for value in operands)
-    scaled = len({tuple(setting.lengths.values()) for setting, _ in trials}) > 1
-    traceable = not start.lengths or (apart and scaled and longest <= KEPT_LENGTH)
+    scaled = len(trials) > 1 and trials[1][0].lengths != start.lengths
+    traceable = not start.lengths or (apart and scaled and longest <= _KEPT_LENGTH)
     known = (by_shape or not operands) and traceable and not counts
 
     def length(at: int, axis: int) -> Dim:
@@ -164,7 +209,14 @@ def infer(
             return seen[0][1]
         return next((dim for dim in start.lengths if all(own[dim] == n for own, n in seen)), UNKNOWN)
 
+    def fullest(at: int) -> Any:
+        """An array shows its order only along axes of several elements."""
+        return max(
+            (found[at] for _, found in trials), key=lambda a: np.size(a) and sum(n > 1 for n in np.shape(a))
+        )
+
     return model, [
-        type_of(leaf, [length(at, axis) if known else UNKNOWN for axis in range(np.ndim(leaf))])
+        type_of(fullest(at), [length(at, axis) if known else UNKNOWN for axis in range(np.ndim(leaf))])
         for at, leaf in enumerate(leaves(model))
+        if not isinstance(leaf, Value)
     ]

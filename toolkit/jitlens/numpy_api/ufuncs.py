@@ -158,30 +158,24 @@ def _at(t: Tracer, ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> N
     if not operators.is_array(a):
         raise NotHandled
     selection = indexing.select(a, containers.array_key(t, indices))
-    operands = [] if b is None else [containers.operand(t, b)]
+    # Here a Python number is not weak: NumPy computes with it as with an int64 or a float64.
+    values = [] if b is None else [as_value(containers.operand(t, b))]
+    values = [memory.cast(v, v.dtype) if v.is_python else v for v in values]
     if not selection.indices:
-        return indexing.write(
-            selection, memory.cast(elementwise.apply(ufunc, indexing.read(selection), *operands), a.dtype)
-        )
-    if ufunc is np.subtract and a.dtype.kind in "if" and as_value(*operands).dtype == a.dtype:
-        ufunc, operands = np.add, [elementwise.apply(np.negative, *operands)]
-    values = [as_value(v) for v in operands]
-    exact = all(
-        np.result_type(a.dtype, v.dtype) == a.dtype
-        or v.is_python
-        and a.dtype.kind in "iu"
-        and v.dtype.kind == "i"
-        for v in values
-    )
-    if (
-        ufunc in reductions.NATIVE
-        and values
-        and exact
-        and a.dtype.kind != "c"
-        and ufunc.resolve_dtypes((a.dtype, a.dtype, None))[-1] == a.dtype
-    ):
-        return indexing.write(selection, values[0], ufunc)
-    raise NotHandled
+        result = elementwise.apply(ufunc, indexing.read(selection), *values)
+        return indexing.write(selection, memory.cast(result, a.dtype))
+    if len(values) != 1 or a.dtype.kind == "c":
+        raise NotHandled
+    value, common = values[0], np.result_type(a.dtype, values[0].dtype)
+    # Integers wrap in the same way whether they are narrowed before the operation or after it.
+    wraps = a.dtype.kind in "iu" and common.kind in "iu" and ufunc not in (np.maximum, np.minimum)
+    if common != a.dtype and not wraps:
+        raise NotHandled
+    if ufunc is np.subtract and a.dtype.kind != "b":
+        ufunc, value = np.add, elementwise.apply(np.negative, memory.as_dtype(value, a.dtype))
+    if ufunc not in reductions.NATIVE or elementwise.loop_dtypes(ufunc, [a, a])[-1] != a.dtype:
+        raise NotHandled
+    return indexing.write(selection, value, ufunc)
 
 
 @intrinsic(np.where)

@@ -11,7 +11,7 @@ import numpy as np
 from jitlens.errors import WouldRaise
 from jitlens.ir import template
 from jitlens.ir.builder import bind, scalar_type
-from jitlens.ir.graph import HANDLE, INT, Array, Const, Op, OpDef, Trait, Type, Value
+from jitlens.ir.graph import HANDLE, INT, Array, Const, Op, OpDef, Scalar, Trait, Type, Value
 from jitlens.ir.sizes import MAX_SIZE
 
 UNKNOWN = -1  # a size in the declared type of a custom call that only its result tells
@@ -76,14 +76,19 @@ def custom_call(
 ) -> list[Value]:
     """Call `function` from inside the region. It returns one object for each of `types`."""
     unknown = [(at, axis) for at, t in enumerate(types) for axis, n in enumerate(_shape(t)) if n == UNKNOWN]
-    declared = [replace(t, shape=tuple(map(_static, t.shape))) if isinstance(t, Array) else t for t in types]
+    conformers = [_conformer(name, t) for t in types]
 
     def call(*values: Any) -> Any:
-        results = [_conform(name, *pair) for pair in zip(function(*values), declared, strict=True)]
-        flat = (*(results[at].shape[axis] for at, axis in unknown), *results)
+        results = [conform(result) for conform, result in zip(conformers, function(*values), strict=True)]
+        flat = (*[results[at].shape[axis] for at, axis in unknown], *results)
         return flat[0] if len(flat) == 1 else flat
 
-    op = bind(EFFECT_CALL if effect else CUSTOM_CALL, operands, name=name, function=call, **attrs)
+    def call_for_one(*values: Any) -> Any:
+        (result,) = function(*values)
+        return conformers[0](result)
+
+    chosen = call_for_one if len(types) == 1 and not unknown else call
+    op = bind(EFFECT_CALL if effect else CUSTOM_CALL, operands, name=name, function=chosen, **attrs)
     sizes = {key: op.add_result(Value(INT)) for key in unknown}
     for size in sizes.values():
         size.limits = 0, MAX_SIZE
@@ -98,26 +103,38 @@ def _shape(type: Type) -> tuple[Any, ...]:
     return type.shape if isinstance(type, Array) else ()
 
 
-def _static(size: Any) -> int:
-    return size if isinstance(size, int) else UNKNOWN
+def _conformer(name: str, declared: Type) -> Callable[[Any], Any]:
+    """Compiled code trusts the declared type, so this holds a result to it."""
 
+    def broken(result: Any) -> ValueError:
+        return ValueError(
+            f"{name} returned {result!r:.80}, which is not of the type that it was compiled for"
+        )
 
-def _conform(name: str, result: Any, type: Type) -> Any:
-    """Compiled code trusts the declared type, so hold the result to it."""
-    if isinstance(type, Array):
-        fits = (
-            isinstance(result, np.ndarray) and result.dtype == type.dtype and result.ndim == len(type.shape)
-        )
-        fits = fits and (
-            result.shape == type.shape or all(n in (m, UNKNOWN) for n, m in zip(type.shape, result.shape))
-        )
-    else:
-        fits = type == HANDLE or scalar_type(result) == type
-    if not fits:
-        raise ValueError(f"{name} returned {result!r:.80}, which is not of the type that it was compiled for")
-    if isinstance(type, Array) and type.dense and not result.transpose(type.order).flags.c_contiguous:
-        return np.ascontiguousarray(result.transpose(type.order)).transpose(np.argsort(type.order))
-    return result
+    usual = declared.dtype.type if isinstance(declared, Scalar) and not declared.python else None
+
+    def other(result: Any) -> Any:
+        if type(result) is not usual and declared != HANDLE and scalar_type(result) != declared:
+            raise broken(result)
+        return result
+
+    if not isinstance(declared, Array):
+        return other
+    dtype, order, ndim, dense = declared.dtype, declared.order, len(declared.shape), declared.dense
+    static = [(axis, n) for axis, n in enumerate(declared.shape) if isinstance(n, int) and n != UNKNOWN]
+    is_c_order = order == tuple(range(ndim))
+
+    def array(result: Any) -> Any:
+        if not isinstance(result, np.ndarray) or result.dtype != dtype or result.ndim != ndim:
+            raise broken(result)
+        for axis, length in static:
+            if result.shape[axis] != length:
+                raise broken(result)
+        if dense and not (result if is_c_order else result.transpose(order)).flags.c_contiguous:
+            return np.ascontiguousarray(result.transpose(order)).transpose(np.argsort(order))
+        return result
+
+    return array
 
 
 def evaluate_constant(value: Value, depth: int = 12) -> Any:

@@ -11,6 +11,7 @@ from jitlens.errors import WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.builder import as_value, bind
 from jitlens.ir.graph import BOOL, INT, Const, Dim, OpDef, Scalar, Trait, Type, Value
+from jitlens.ir.sizes import product
 from jitlens.ops import effects, memory, numbers, reductions, views
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
@@ -69,9 +70,9 @@ def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Any:
     if dtype is not None and all(v.is_python for v in values):
         values = [memory.cast(v, d) for v, d in zip(values, loop)]
     values = [_narrowed(v, d) for v, d in zip(values, loop)]
-    if ufunc is np.power and loop[1].kind == "i":
-        _check_exponent(values[1])
     shape, prepared = views.broadcast(values)
+    if ufunc is np.power and loop[1].kind == "i":
+        prepared[1] = _checked_exponent(prepared[1], loop[1], shape)
     types = [_result_type(d, shape, values) for d in loop[ufunc.nin :]]
     if ufunc.nout > 1 or not _has_plain_loop(ufunc, tuple(loop)):
         pack = (lambda *a: ufunc(*a)) if ufunc.nout > 1 else (lambda *a: [ufunc(*a)])
@@ -111,14 +112,19 @@ def _has_plain_loop(ufunc: np.ufunc, loop: tuple[np.dtype, ...]) -> bool:
     return ufunc in _COMPARISONS or signature(loop) in ufunc.types
 
 
-def _check_exponent(exponent: Value) -> None:
+def _checked_exponent(exponent: Value, dtype: np.dtype, shape: list[Dim]) -> Value:
     if isinstance(exponent, Const) and not exponent.is_array:
         valid = bool(exponent.value >= 0)
     else:
         negative = apply(np.less, exponent, 0)
         anywhere = reductions.reduce(np.logical_or, negative) if negative.is_array else negative
         valid = numbers.apply("not_", numbers.convert(bool, anywhere))
+    if valid is True:
+        return exponent
+    valid = numbers.either(valid, numbers.apply("eq", numbers.dim(product(shape)), 0))
     effects.check(valid, lambda: ValueError("Integers to negative integer powers are not allowed."))
+    # NumPy's loop rejects a negative exponent even for no elements.
+    return apply(np.maximum, memory.as_dtype(exponent, dtype), dtype.type(0))
 
 
 def power(base: Any, exponent: Any) -> Value:

@@ -36,7 +36,9 @@ def run(
 
 def warn(graph: Graph, raised: set[str]) -> None:
     """Give each kind of warning once. Fused code cannot tell which op it came from, so it names the region."""
-    modes, where = np.geterr() if raised else {}, graph.location
+    if not raised:
+        return
+    modes, where = np.geterr(), graph.location
     for kind, message in _MESSAGES.items():
         if kind in raised and modes.get(kind) == "warn":
             text = f"{message} encountered in compiled code ({graph.name})"

@@ -69,8 +69,10 @@ def supported(dtype: Any) -> np.dtype:
 
 def new_type(dtype: Any, shape: Sequence[Dim], order: Sequence[int] | None = None) -> Array:
     """The type of an array whose shape the user chose, which therefore has to be checked."""
-    for size in shape:
-        effects.check(numbers.apply("ge", size, 0), lambda: ValueError("negative dimensions are not allowed"))
+    for length in shape:
+        effects.check(
+            numbers.apply("ge", length, 0), lambda: ValueError("negative dimensions are not allowed")
+        )
     size = product(shape) * supported(dtype).itemsize
     if len(size.symbols()) and not at_most(size, INT64_MAX):
         effects.expect(numbers.apply("le", numbers.dim(size), INT64_MAX))

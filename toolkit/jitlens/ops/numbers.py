@@ -11,7 +11,7 @@ import numpy as np
 
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, bind
-from jitlens.ir.graph import BOOL, FLOAT, INT, PYTHON_TYPES, Const, Dim, OpDef, Scalar, Trait, Value
+from jitlens.ir.graph import BOOL, FLOAT, INT, PYTHON_TYPES, Const, Dim, Op, OpDef, Scalar, Trait, Value
 from jitlens.ir.sizes import Poly, Size, at_most, fits_machine, poly
 from jitlens.ops import effects
 
@@ -28,11 +28,15 @@ PYTHON_OPS = {
     name: OpDef(f"py.{name}", Trait.ELEMENTWISE | Trait.FAILS, lambda op, *args, f=meaning: f(*args))
     for name, meaning in _MEANINGS.items()
 }
-WHERE = OpDef(
-    "where",
-    Trait.ELEMENTWISE,
-    lambda op, c, a, b: (a if c else b) if op.result.is_python else np.where(c, a, b)[()],
-)
+
+
+def _where(op: Op, condition: Any, a: np.ndarray, b: np.ndarray) -> Any:
+    if op.result.is_python:
+        return a if condition else b
+    return np.where(condition, a, b)[()]
+
+
+WHERE = OpDef("where", Trait.ELEMENTWISE, _where)
 _NEVER_FAIL = {"bool", "float", "complex", "min", "max", "not_", "and_", "or_", "xor", "invert", "fabs"}
 EXACT_IN_FLOAT = 2**53
 

@@ -30,7 +30,8 @@ def _view(op: Op, shape: tuple[int, ...], source: np.ndarray, *rest: int) -> np.
     strides = [0] * len(shape)
     for (axis, source_axis), step in zip(axes, steps):
         strides[axis] += source.strides[source_axis] * step
-    corner = source[(*(slice(start, None) for start in starts), ...)]
+    onwards: Any = (*(slice(start, None) for start in starts), ...)
+    corner = source[onwards]
     return as_strided(corner, shape, strides, writeable=not op.result.array.readonly)
 
 
