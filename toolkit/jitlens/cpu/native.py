@@ -49,7 +49,8 @@ class NativeCode:
         f = entry.f
         state = State(f, graph, threads)
         printer = RegionPrinter(state, graph)
-        if printer.warns:
+        # The overflow of an integer scalar raises no flag, but NumPy treats it as a floating-point error too.
+        if printer.warns or any("loop" in op.attrs and not op.result.is_array for op in graph.walk()):
             entry.check_errstate()
         entry.bind(state, list(zip(graph.body.params, inputs)))
         state.begin()

@@ -17,8 +17,9 @@ from jitlens.ir.sizes import at_most
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number
 from jitlens.loops.lowering import Address, Nest
+from jitlens.ops import reductions
 
-TILE = 32  # elements along each side, for a transposition
+TILE, _STRIP = 32, 128  # rows and columns of a tile, for a transposition
 _UNROLLED = 4  # trips of a scalar loop that are written out
 _JAMMED, _LONG_ROW = 4, 64  # rows in one pass, and the length from which their dot products gain from that
 _SEGMENT, _BATCH = (
@@ -153,8 +154,11 @@ class NestPrinter(Elements):
 
     def _tiles(self, depth: int, point: Point) -> None:
         f, rows, columns = self.f, self.spans[self.loops[depth]], self.spans[self.inner]
-        with f.count(rows.start, rows.stop, TILE) as top, f.count(columns.start, columns.stop, TILE) as left:
-            self.spans[self.inner] = Span(left, f.min(f.add(left, TILE), columns.stop), TILE)
+        with (
+            f.count(rows.start, rows.stop, TILE) as top,
+            f.count(columns.start, columns.stop, _STRIP) as left,
+        ):
+            self.spans[self.inner] = Span(left, f.min(f.add(left, _STRIP), columns.stop), _STRIP)
             with f.count(top, f.min(f.add(top, TILE), rows.stop)) as row:
                 self._stores([self._advance(point, depth, row)])
         self.spans[self.inner] = columns
@@ -352,21 +356,10 @@ class NestPrinter(Elements):
     def _reduce_run(self, points: list[Point], span: Span, totals: list[list[Variable]]) -> None:
         given, term = self._given(), expr.parts(self.nest.value or self._given())[0]
         step = expr.parts(self._step(given))
-        # Counting needs no wide lanes: the truth values of a vector are the bits of one integer.
-        counts = (
-            self.nest.ufunc is np.add
-            and self.nest.factor is None
-            and self.dtype.kind in "iu"
-            and term.op == "convert"
-            and term.args[0].dtype == expr.BOOL
-        )
-
-        def count(point: Point, width: int, index: Int) -> None:
-            bits = self.f.cast(
-                "bitcast", self._wide(self._lane_point(point, index, width), term.args[0], width), f"i{width}"
-            )
-            ones = self.f.call("i64", "llvm.ctpop.i64", self.f.cast("zext", bits, "i64"))
-            totals[0][0].set(self.f.add(totals[0][0].get(), self.f.cast("trunc", ones, totals[0][0].type)))
+        # The truth values of a vector are the bits of one integer, so counting or testing them needs no lanes.
+        counts = self.nest.ufunc is np.add and self.dtype.kind in "iu" and term.op == "convert"
+        truth = term.args[0] if counts else term
+        as_bits = truth.dtype == expr.BOOL and self.nest.factor is None
 
         def body(points: list[Point], width: int, sums: list[list[Variable]], index: Int) -> None:
             for point, lanes in zip(points, sums):
@@ -378,15 +371,27 @@ class NestPrinter(Elements):
         widths = self._widths() if len(points) == 1 else [self._lanes() * (1 + (self.dtype.kind != "c"))]
         with self._segments(points, span) as (points, span):
             for part, width in self._stages(
-                span, [32] if counts and access.estimate(self.inner.extent) >= 256 else widths
+                span, [32] if as_bits and access.estimate(self.inner.extent) >= 256 else widths
             ):
-                if counts and width > 1:
-                    self._each(part, width, partial(count, points[0], width))
+                if as_bits and width > 1:
+                    self._each(part, width, partial(self._fold_bits, points[0], truth, totals[0], width))
                     continue
                 sums = totals if width == 1 else [self._accumulator(width) for _ in points]
                 self._each(part, width, partial(body, points, width, sums))
                 for total, lanes in zip(totals, sums) if width > 1 else ():
                     _set(total, self._combine(_get(total), self._across(_get(lanes), width)))
+
+    def _fold_bits(self, point: Point, truth: Expr, total: list[Variable], width: int, index: Int) -> None:
+        f, ufunc = self.f, self.nest.ufunc
+        bits = f.cast("bitcast", self._wide(self._lane_point(point, index, width), truth, width), f"i{width}")
+        if self.dtype != expr.BOOL or ufunc is np.bitwise_xor:
+            folded = f.cast(
+                "trunc", f.call("i64", "llvm.ctpop.i64", f.cast("zext", bits, "i64")), total[0].type
+            )
+        else:
+            needs_all = ufunc is not None and reductions.identity(ufunc, self.dtype)
+            folded = f.compare("eq", bits, -1) if needs_all else f.nonzero(bits)
+        _set(total, self._combine(_get(total), [folded]))
 
     def _across(self, values: list[Reg], width: int) -> list[Reg]:
         neighbours = self._is_rounded() and width == _NUMPY_LANES

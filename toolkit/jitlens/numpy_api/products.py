@@ -76,6 +76,8 @@ def _einsum(t: Tracer, subscripts: Any, /, *operands: Any, out: Any = None, opti
         raise NotHandled
     arrays = [as_array(t, a) for a in operands]
     labels, output = _parse(subscripts, arrays)
+    if not output and t.constant(optimize, "`optimize`"):
+        raise NotHandled  # whether NumPy then gives a scalar or a 0-d array depends on its plan
     if len(arrays) == 1 and set(labels[0]) == set(output):  # nothing is summed, so NumPy gives a view
         links = [(output.index(c), k, 1) for k, c in enumerate(labels[0])]
         shape = [_sizes(arrays, labels)[c] for c in output]

@@ -8,7 +8,7 @@ from jitlens.ir import layout
 from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.builder import Builder, bind
 from jitlens.ir.graph import Block, Const, Graph, Op, Trait, Value
-from jitlens.ir.sizes import same_shape
+from jitlens.ir.sizes import poly, same_shape
 from jitlens.loops import forms
 from jitlens.ops import elementwise, indexing, memory, reductions
 from jitlens.passes.log import PassRecord
@@ -65,6 +65,13 @@ def _rewrite(op: Op, block: Block, builder: Builder, aliases: Aliases, mapping: 
     return True
 
 
+def _only_broadcasts(view: Op) -> bool:
+    """The tracer prepares two selections for broadcasting before it is known that they are equally long."""
+    source, starts, links = layout.view_parts(view)
+    steps = [step.limits for _, _, step in links]
+    return same_shape(source.shape, view.result.shape) and steps == [(0, 1)] and poly(starts[0]) == 0
+
+
 class _Widener:
     """Rebuilds an expression on selected elements as the same expression on all elements."""
 
@@ -102,6 +109,8 @@ class _Widener:
         return self._done.get(value, value)
 
     def _widen(self, op: Op, depth: int) -> Value:
+        if layout.is_view(op.result) and _only_broadcasts(op):
+            return self.widen(op.operands[0], depth)
         if op.kind is indexing.GATHER and op.attrs["passes"] == (None,):
             self.use(op.operands[1], op.operands[0])
             self._require_unchanged(op, op.operands[0])
