@@ -46,7 +46,7 @@ def observe(run):
         except Exception as error:
             outcome = type(error).__name__, user_lines(error)
     kinds = {str(w.message).partition(" encountered")[0] for w in seen if w.category is RuntimeWarning}
-    return outcome, printed.getvalue(), kinds
+    return outcome, printed.getvalue(), sorted(kinds)
 
 
 def user_lines(error):

@@ -32,9 +32,8 @@ class Function(functools.partial):  # type: ignore[type-arg]
         return self
 
     def _retarget(self, entry: Callable[..., Any]) -> None:
-        vars(self).setdefault("_entries", []).append(
-            entry
-        )  # another thread may still be inside an earlier one
+        # Another thread may still be inside an earlier entry, so none is dropped.
+        vars(self).setdefault("_entries", []).append(entry)
         self.__setstate__((entry, (), None, vars(self)))  # type: ignore[attr-defined]
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
 from dataclasses import dataclass
 from types import FunctionType, TracebackType
@@ -71,6 +72,9 @@ class NeedsConstant(Untraceable):
     """A value has to be known when compiling. Unrolling a short loop may make it so."""
 
 
+_STAND_IN: dict[str, Any] = {}  # the globals of the frames that `locate` makes up
+
+
 def too_deep() -> Untraceable:
     return Untraceable("its expressions or calls nest too deeply", "Split the line into several.")
 
@@ -85,6 +89,40 @@ def locate(error: BaseException, location: Location) -> BaseException:
     return error.with_traceback(traceback)
 
 
+def merge_frames(error: BaseException) -> None:
+    """Code that runs in Python shows up at the first line of a region that fails. Move it to the failing line."""
+    kept: list[TracebackType] = []
+    entry = error.__traceback__
+    while entry is not None:
+        kept.append(entry)
+        if entry.tb_frame.f_globals is _STAND_IN:
+            callers = [at for at, e in enumerate(kept[:-1]) if not _is_ours(e)]
+            if callers and (moved := _moved(kept[callers[-1]], entry)):
+                kept[callers[-1] :] = [moved]
+        entry = entry.tb_next
+    for outer, inner in itertools.pairwise(kept):
+        outer.tb_next = inner
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    return str(entry.tb_frame.f_globals.get("__name__")).startswith("jitlens.")
+
+
+def _moved(real: TracebackType, stand_in: TracebackType) -> TracebackType | None:
+    own, other = real.tb_frame.f_code, stand_in.tb_frame.f_code
+    if (own.co_filename, own.co_name) != (
+        other.co_filename,
+        other.co_name,
+    ) or real.tb_frame.f_globals is _STAND_IN:
+        return None
+    wanted, spans = list(other.co_positions())[stand_in.tb_lasti // 2], list(own.co_positions())
+    places = [at for at, span in enumerate(spans) if span[0] == stand_in.tb_lineno]
+    if not places:
+        return None
+    at = spans.index(wanted) if wanted in spans else places[0]
+    return TracebackType(None, real.tb_frame, 2 * at, stand_in.tb_lineno)
+
+
 def _frame_at(where: Location, inner: TracebackType | None) -> TracebackType:
     span: dict[str, Any] = {
         "lineno": where.line,
@@ -95,7 +133,7 @@ def _frame_at(where: Location, inner: TracebackType | None) -> TracebackType:
     statement = ast.Raise(ast.Name("LookupError", ast.Load(), **span), **span)
     code = compile(ast.Module([statement], []), where.file, "exec")
     try:
-        FunctionType(code.replace(co_name=where.function, co_qualname=where.function), {})()
+        FunctionType(code.replace(co_name=where.function, co_qualname=where.function), _STAND_IN)()
     except LookupError as marker:
         raised = marker.__traceback__ and marker.__traceback__.tb_next
     assert raised is not None

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from jitlens import settings
 from jitlens.cpu import abi
 from jitlens.decorator import Function
-from jitlens.errors import Location, TraceError, Untraceable
+from jitlens.errors import Location, TraceError, Untraceable, merge_frames
 from jitlens.runtime.program import FunctionProgram, program_of
 from jitlens.runtime.site import Entry, Site
 from jitlens.tracing import guards, regions
@@ -46,7 +46,11 @@ class CallSite(Site):
     def in_python(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         program = self.program
-        return (self.function if program is None else program.instance(self.function))(*args, **kwargs)
+        try:
+            return (self.function if program is None else program.instance(self.function))(*args, **kwargs)
+        except BaseException as error:
+            merge_frames(error)
+            raise
 
     def refused(self, refusal: Untraceable) -> Entry:
         if not self.is_strict(settings.scope().options.changed(self.overrides)):
@@ -66,7 +70,11 @@ class CallSite(Site):
         if self._plain_calls and _current_scope(_DEFAULT[0]) is self._plain_scope:
             self._plain_calls -= 1
             return self.function(*args, **kwargs)
-        return (self.python_form() or self.miss)(*args, **kwargs)
+        try:
+            return (self.python_form() or self.miss)(*args, **kwargs)
+        except BaseException as error:
+            merge_frames(error)
+            raise
 
     def python_form(self) -> Entry | None:
         """What runs a function that never traces whole, unless this call has to take the slow way in."""

@@ -6,6 +6,7 @@ import ast
 from collections import OrderedDict
 from typing import Any
 
+from jitlens.errors import merge_frames
 from jitlens.runtime.program import Program
 from jitlens.tracing import names, rewriter
 from jitlens.tracing.regions import RESULT, Context
@@ -35,6 +36,9 @@ class CellProgram(Program):
         try:
             exec(self.code, namespace)
             return namespace.get(RESULT)
+        except BaseException as error:
+            merge_frames(error)
+            raise
         finally:
             _take_hidden(namespace)
             namespace.update(outer)
@@ -52,9 +56,8 @@ def cell_program(text: str, file: str, namespace: dict[str, Any], flags: int = 0
     __tracebackhide__ = True
     program = _programs.pop(key := (text, id(namespace), flags), None)
     if program is None or any(site.is_full for site in program.sites.values()):
-        compile(
-            text, file, "exec", flags, dont_inherit=True
-        )  # any syntax error has to be about the user's own text
+        # Any syntax error has to be about the user's own text.
+        compile(text, file, "exec", flags, dont_inherit=True)
         program = CellProgram(ast.parse(text, file), file, namespace, flags)
     _programs[key] = program
     while len(_programs) > MAX_CELLS:

@@ -15,7 +15,17 @@ import numpy as np
 from jitlens.decorator import Function
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.graph import Value
-from jitlens.tracing import attributes, containers, guards, iteration, names, operators, rules, source
+from jitlens.tracing import (
+    attributes,
+    containers,
+    guards,
+    iteration,
+    names,
+    operators,
+    rules,
+    source,
+    wording,
+)
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
     UNBOUND,
@@ -65,12 +75,23 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return call_special(t, function, "__call__", *args, **kwargs)
     if isinstance(function, (Value, tuple)) or function is None:
         raise WouldRaise(TypeError(f"{describe(function)} is not callable"))
-    return _call_library(t, function, args, kwargs)
+    run = partial(_call_library, t, function, args, kwargs)
+    real = _numpy_function(function)
+    return run() if real is None else wording.as_numpy(t, real, args, kwargs, run)
+
+
+def _numpy_function(function: Any) -> Any:
+    """What a rule stands for, if it is NumPy's and draws no random numbers."""
+    if isinstance(function, str):
+        owner, _, name = function.partition(".")
+        return getattr(getattr(np, owner), name, None) if owner in ("ndarray", "ufunc") else None
+    module = str(getattr(function, "__module__", ""))
+    return function if module.startswith("numpy") and "random" not in module else None
 
 
 def _super(t: Tracer, *args: Any) -> Super:
-    if not args and "__class__" in t.frame.cells and t.frame.first is not None:
-        args = t.load("__class__"), t.load(t.frame.first)
+    if not args and "__class__" in t.frame.cells and t.frame.scope.first is not None:
+        args = t.load("__class__"), t.load(t.frame.scope.first)
     if len(args) != 2 or not isinstance(args[0], type) or not isinstance(args[1], (External, Local)):
         raise Untraceable("it calls `super` on something other than an instance")
     return Super(*args)
@@ -196,7 +217,6 @@ def prepare(
     node = source.definition(example)
     frame = Frame(names.scope_of(node), example.__globals__, code.co_filename, code.co_name)
     frame.cells = {name: partial(cell, at) for at, name in enumerate(code.co_freevars)}
-    frame.first = next(iter(_positional(node)), None)
 
     def default(name: str, absent: Any) -> Any:
         if name in _positional(node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import Const, Dim, Value, fresh_id
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, elementwise, indexing, memory, numbers, views
-from jitlens.tracing import gathering, guards
+from jitlens.tracing import gathering, guards, wording
 from jitlens.tracing.growing import loop_of
 from jitlens.tracing.inputs import MAX_ITEMS
 from jitlens.tracing.iteration import (
@@ -250,7 +251,8 @@ def _get_item(t: Tracer, thing: Any, key: Any) -> Any:
     if isinstance(thing, Value):
         if thing.is_python:
             raise WouldRaise(TypeError("a number is not subscriptable"))
-        return indexing.read(indexing.select(as_array(t, thing), array_key(t, key)))
+        read = lambda: indexing.read(indexing.select(as_array(t, thing), array_key(t, key)))  # noqa: E731
+        return wording.as_numpy(t, operator.getitem, (thing, key), {}, read)
     if is_mapping(thing):
         return t.require_bound(lookup(t, thing, key), lambda key=t.constant(key, ""): KeyError(key))  # type: ignore[misc] # noqa: B008
     if isinstance(key, slice):
@@ -261,8 +263,9 @@ def _get_item(t: Tracer, thing: Any, key: Any) -> Any:
             return _element(t, thing, key if isinstance(size, Value) else position(key, size), size)
         if len(thing.example) > MAX_ITEMS:
             raise Untraceable(f"copying {describe(thing)} does not pay for one item", transient=True)
-    source, at = stream(t, thing), position(key, size)
-    assert source.item is not None
+    source = stream(t, thing)
+    assert source.item is not None and source.length is not None
+    at = position(key, size := source.length)
     if isinstance(at, int) or not source.static:
         return source.item(at)
     return _choose(t, at, range(_choices(size)), source.item)
@@ -324,7 +327,10 @@ def set_item(t: Tracer, thing: Any, key: Any, value: Any) -> None:
                 value = np.uint64(value) if unsigned else to_array(t, value, thing.dtype)
             indexing.set_item(thing, array_key(t, key), value)
 
-        return t.flow.dispatch(write, plain_indices(t, key), value)
+        def worded(key: Any, value: Any) -> None:
+            wording.as_numpy(t, operator.setitem, (thing, key, value), {}, lambda: write(key, value))
+
+        return t.flow.dispatch(worded, plain_indices(t, key), value)
     if isinstance(thing, Local) and thing.kind is dict:
         return t.set(thing, {**t.get(thing), dict_key(t, key): value})
     if isinstance(thing, External) and is_mapping(thing) and type(key) is str:

@@ -177,7 +177,12 @@ class Flow:
                 key: forms.get(key) or merging.form_of(self._get(entry, key), _always) for key in arriving
             }
             merged = forms | {key: merging.merge(first[key], form) for key, form in arriving.items()}
-            changed = {key: form for key, form in merged.items() if form != forms.get(key, first.get(key))}
+            changed = {
+                key: form
+                for key, form in merged.items()
+                # A tag has to be carried even if the options that it chooses among stay the same.
+                if form != forms.get(key, first.get(key)) or key not in forms and merging.flatten(form)
+            }
             self._require_lengths(changed, [entry, *(edge.state for edge in head.edges)])
             if not changed:
                 self._remember(assigned, entry, forms)

@@ -86,6 +86,7 @@ class Inputs:
         self.graph, self.args, self.history, self.plan, self.home = graph, args, history, plan, home
         self.guards: list[guards.Guard] = []
         self.sources: dict[Value, Source] = {}
+        self.has_exotic_array = False  # so whatever is refused may compile for a plain one
         self._read: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Source, Any]] = {}
         self._sizes: dict[Hashable, Value] = {}
@@ -174,6 +175,7 @@ class Inputs:
             self.guard(guards.Satisfies(where, lambda a: layout_of(a) == seen, f"has dtype {thing.dtype}"))
         elif kind is int:
             self.guard(guards.Satisfies(where, lambda n: scalar_type(n) is None, "needs more than 64 bits"))
+        self.has_exotic_array |= hasattr(kind, "__array__")
         return self.external(where)
 
     def _is_library_function(self, thing: Any) -> bool:

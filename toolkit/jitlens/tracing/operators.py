@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import COMPLEX, INT, Scalar, Value
 from jitlens.ir.sizes import product
 from jitlens.ops import effects, elementwise, memory, numbers, reductions, views
-from jitlens.tracing import containers, guards, iteration, text
+from jitlens.tracing import containers, guards, iteration, text, wording
 from jitlens.tracing.flow import Join
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
@@ -91,12 +92,16 @@ def _apply(t: Tracer, name: str, *operands: Any) -> Any:
         if all(is_numeric(v) or containers.is_sequence(v) for v in operands) and (
             all(map(is_numeric, operands)) or any(map(is_array, operands))
         ):
-            if all(map(is_numeric, operands)):
-                return _on_numpy(t, name, *operands)
-            return containers.converting(
-                t, lambda: _on_numpy(t, name, *(containers.operand(t, v) for v in operands))
+            return wording.as_numpy(
+                t, getattr(operator, name), operands, {}, partial(_with_lists, t, name, operands)
             )
     return _on_objects(t, name, *operands)
+
+
+def _with_lists(t: Tracer, name: str, operands: tuple[Any, ...]) -> Any:
+    if all(map(is_numeric, operands)):
+        return _on_numpy(t, name, *operands)
+    return containers.converting(t, lambda: _on_numpy(t, name, *(containers.operand(t, v) for v in operands)))
 
 
 def _on_python_numbers(t: Tracer, name: str, *operands: Any) -> Any:
@@ -141,8 +146,8 @@ def _on_objects(t: Tracer, name: str, *operands: Any) -> Any:
             return equal if name == "eq" else numbers.apply("not_", equal)
         if name in ("add", "mul"):
             return containers.combine(t, name, first, last)
-    if name == "mod" and isinstance(first, str):
-        return text.later(operator.mod, *operands)
+    if name == "mod" and isinstance(first, str) or name == "add" and all(map(text.is_text, operands)):
+        return text.later(getattr(operator, name), *operands)
     if all(isinstance(v, Value) and not v.is_array or is_static(v) for v in operands):
         examples = [elementwise.example(v) if isinstance(v, Value) else v for v in operands]
         result = evaluate(getattr(operator, name), *examples)
@@ -164,8 +169,9 @@ def _sequences_equal(t: Tracer, a: list[Any], b: list[Any]) -> Any:
 def in_place(t: Tracer, name: str, target: Any, other: Any) -> Any:
     def update(target: Any, other: Any) -> Any:
         if is_array(target):
-            result = apply(t, name, target, other)
-            write_result(UFUNCS[name], target, result)
+            real = getattr(operator, f"i{name.rstrip('_')}")
+            write = lambda: write_result(UFUNCS[name], target, apply(t, name, target, other))  # noqa: E731
+            wording.as_numpy(t, real, (target, other), {}, write)
             return target
         if isinstance(target, Local) and target.kind is list and name == "add":
             iteration.extend(t, target, other)

@@ -117,6 +117,7 @@ def _trace(
             return Traced(t.inputs.guards, t.builder.graph, list(t.inputs.sources.values()))
         break
     refusal.location = refusal.location or location
+    refusal.transient |= t.inputs.has_exotic_array
     return Traced(t.inputs.guards, refusal=refusal)
 
 

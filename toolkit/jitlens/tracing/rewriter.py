@@ -142,7 +142,12 @@ def compile_function(
 
 
 def _renamed(code: CodeType, old: str, new: str) -> CodeType:
-    constants = tuple(_renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts)
+    def rename(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return _renamed(constant, old, new)
+        return constant.replace(old, new) if type(constant) is str else constant  # the name of a class
+
+    constants = tuple(map(rename, code.co_consts))
     return code.replace(co_consts=constants, co_qualname=code.co_qualname.replace(old, new))
 
 

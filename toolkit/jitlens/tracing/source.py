@@ -145,7 +145,7 @@ def _mangle(node: Definition, qualified_name: str) -> Definition:
     if not classes:
         return node
     node = copy.deepcopy(node)
-    for inner in ast.walk(node):
+    for inner in (n for n in ast.walk(node) if not isinstance(n, ast.keyword)):
         for field in ("attr", "id", "arg"):
             name = getattr(inner, field, None)
             if isinstance(name, str) and name.startswith("__") and not name.endswith("__"):

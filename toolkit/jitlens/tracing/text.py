@@ -16,6 +16,10 @@ from jitlens.tracing.values import Deferred, Either, Symbolic, describe, evaluat
 _CONVERSIONS: dict[int, Any] = {-1: lambda value: value, ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
+def is_text(thing: Any) -> bool:
+    return type(thing) in (str, Deferred)
+
+
 def later(function: Callable[..., str], *parts: Any) -> Deferred | str:
     """`function(*parts)`, with the parts as they are now. What would raise an error does so now."""
     text = evaluate(function, *_example(parts))

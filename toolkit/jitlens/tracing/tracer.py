@@ -189,14 +189,10 @@ class Tracer:
             builtins = self.frame.namespace["__builtins__"]
             builtins = builtins if isinstance(builtins, dict) else vars(builtins)
             value = self.inputs.read(guards.Item(name, guards.fixed("builtins", builtins), name))
-        is_local = name in self.frame.scope.locals
-        if is_local:
-            error = lambda: UnboundLocalError(
-                f"cannot access local variable '{name}' where it is not associated with a value"
-            )  # noqa: E731
-        else:
-            error = lambda: NameError(f"name '{name}' is not defined")  # noqa: E731
-        return self.require_bound(value, error)
+        if name in self.frame.scope.locals:
+            message = f"cannot access local variable '{name}' where it is not associated with a value"
+            return self.require_bound(value, partial(UnboundLocalError, message))
+        return self.require_bound(value, partial(NameError, f"name '{name}' is not defined"))
 
     def _is_local(self, name: str) -> bool:
         frame: Frame | None = self.frame

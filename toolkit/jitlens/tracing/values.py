@@ -129,7 +129,6 @@ class Frame:
     caller: Location | None = None
     parent: Frame | None = None  # for a function or comprehension that the traced code defined
     cells: dict[str, Callable[[], guards.Source]] = field(default_factory=dict)
-    first: str | None = None  # the parameter that `super()` takes for the instance
     trusted: bool = False  # one of our own definitions of a NumPy function, which needs no guards
     captured: bool = False  # whether a function defined here may outlive the call
     returns: Any = None  # what to call with the value of a `return`
