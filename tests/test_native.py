@@ -258,3 +258,49 @@ def test_fast_math_stays_close():
     trace = jl.trace(jl.function(fn, strict=True, fast_math=True), x)
     assert "power" not in trace.ir() and "fma" in trace.ir("loops")
     np.testing.assert_allclose(trace.result, fn(x), rtol=1e-14)
+
+
+def test_independent_scalar_loops_become_array_ops():
+    def fn(a, b, c):
+        n = len(a)
+        for i in range(n):
+            for k in range(n):
+                for j in range(i, n):
+                    c[i, j] += a[i, k] * b[k, j] + (2 * j - k)
+        for j in range(n):
+            a[0, j], b[1, j] = b[1, j], np.sqrt(abs(a[0, j]))
+        return a, b, c
+
+    args = [whole_numbers(21, 21) for _ in range(3)]
+    assert "store" not in assert_same(fn, *args).ir()
+    assert "store" in assert_same(fn, *args, array_loops=False).ir()
+
+
+def test_dependent_scalar_loops_stay_loops():
+    def fn(a, b):
+        for i in range(1, len(a)):
+            a[i] += a[i - 1]
+        for i in range(len(b)):
+            b[i] = b[len(b) - 1 - i] + b[3]
+        return a, b
+
+    assert assert_same(fn, whole_numbers(40), whole_numbers(40)).ir().count("store") == 2
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_linear_systems_use_lapack_and_fail_as_numpy_does(dtype):
+    def fn(a, b):
+        return (
+            np.linalg.inv(a.T),
+            np.linalg.solve(a, b),
+            np.linalg.solve(a, b[::-1, 1]),
+            np.linalg.cholesky(a),
+        )
+
+    a, b = (RNG.random((5, 5)) + 5 * np.eye(5)).astype(dtype), RNG.random((5, 3)).astype(dtype)
+    assert assert_same(fn, a, b).ir().count("lapack") == 4
+    compiled = jl.function(fn, strict=True)
+    for bad, message in ((0 * a, "Singular"), (-a, "positive definite"), (a[:4], "square")):
+        with pytest.raises(np.linalg.LinAlgError, match=message):
+            compiled(bad, b)
+    assert compiled(a[:0, :0], b[:0])[1].shape == (0, 3)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitlens.cpu import abi, instructions
 from jitlens.cpu.llvm import Function, Int, Reg, pointer, reg
-from jitlens.ir.graph import Op, Value
+from jitlens.ir.graph import Value
 from jitlens.ir.sizes import Poly, poly
 from jitlens.loops import expr
 from jitlens.loops.expr import Expr
@@ -37,10 +37,14 @@ class Point:
 
 
 def call_numpy_loop(
-    f: Function, op: Op, args: Sequence[Reg], sizes: Sequence[Int], steps: Sequence[Int]
+    f: Function,
+    ufunc: np.ufunc,
+    dtypes: Sequence[np.dtype],
+    args: Sequence[Reg],
+    sizes: Sequence[Int],
+    steps: Sequence[Int],
 ) -> None:
-    ufunc = op.attrs.get("callable", np.matmul)
-    loop, data = abi.inner_loop(ufunc, elementwise.signature(op.attrs.get("loop", (op.result.dtype,) * 3)))
+    loop, data = abi.inner_loop(ufunc, elementwise.signature(tuple(dtypes)))
     f.module.constant(ufunc)
     f.call(
         "void", "jl_numpy_loop", pointer(loop), f.words(args), f.words(sizes), f.words(steps), pointer(data)

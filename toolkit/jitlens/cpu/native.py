@@ -17,6 +17,7 @@ from jitlens.ir.graph import Graph
 from jitlens.ops import executor
 from jitlens.tracing import guards
 
+_MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "absolute", "square")
 _PARAMS = {"self": "ptr", "args": "ptr", "count": "i64", "keywords": "ptr"}
 
 
@@ -50,7 +51,7 @@ class NativeCode:
         state = State(f, graph, threads)
         printer = RegionPrinter(state, graph)
         # The overflow of an integer scalar raises no flag, but NumPy treats it as a floating-point error too.
-        if printer.warns or any("loop" in op.attrs and not op.result.is_array for op in graph.walk()):
+        if printer.warns or any(op.kind.name in _MAY_OVERFLOW for op in graph.walk()):
             entry.check_errstate()
         entry.bind(state, list(zip(graph.body.params, inputs)))
         state.begin()

@@ -448,7 +448,14 @@ class NestPrinter(Elements):
                 pointers.append(
                     spill(f, [self._wide(point, part, 1) for part in expr.parts(source)], source.dtype)
                 )
-        call_numpy_loop(f, self.nest.op, pointers, [f.sub(span.stop, span.start)], steps)
+        call_numpy_loop(
+            f,
+            self.nest.op.attrs["callable"],
+            self.nest.op.attrs["loop"],
+            pointers,
+            [f.sub(span.stop, span.start)],
+            steps,
+        )
 
 
 def _get(variables: Sequence[Variable]) -> list[Reg]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from jitlens.cpu import abi, elements, instructions, kernels, scans
 from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
@@ -14,10 +16,11 @@ from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
 from jitlens.loops import expr, forms, lowering, python_forms
 from jitlens.loops.expr import Expr
-from jitlens.ops import draws, numbers
+from jitlens.ops import draws, lapack, numbers
 
 _UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
 _CALL_FUEL = 30
+_RELEASES_GIL = 1 << 20  # multiplications
 # For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
 _LIBM = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan hypot".split()}
 _LIBM |= {"power": "pow", "arctan2": "atan2", "arctan": "atan", "arcsin": "asin", "arccos": "acos"}
@@ -159,7 +162,14 @@ class RegionPrinter:
             *(elements.spill(f, parts, x.dtype) for parts, x in zip(values, operands)),
             f.stack(op.result.dtype.itemsize),
         ]
-        elements.call_numpy_loop(f, op, slots, [1], [dtype.itemsize for dtype in op.attrs["loop"]])
+        elements.call_numpy_loop(
+            f,
+            op.attrs["callable"],
+            op.attrs["loop"],
+            slots,
+            [1],
+            [dtype.itemsize for dtype in op.attrs["loop"]],
+        )
         state.read_scalar(op.result, slots[-1])
 
     def _on_index(self, op: Op) -> None:
@@ -241,7 +251,7 @@ class RegionPrinter:
         state, f, (a, b), out = self.state, self.f, op.operands, op.result
         state.allocate(out, op)
         work = state.size(product(out.shape) * a.shape[-1])
-        with f.when(f.compare("sgt", work, 1 << 20)):
+        with f.when(f.compare("sgt", work, _RELEASES_GIL)):
             state.release_gil()
         batch = out.ndim - 2
 
@@ -265,10 +275,29 @@ class RegionPrinter:
             steps = [step(v, axis) if batch else 0 for v in (a, b, out)] + [
                 step(v, k) for v in (a, b, out) for k in (batch, batch + 1)
             ]
-            elements.call_numpy_loop(f, op, pointers, [state.size(n) for n in sizes], steps)
+            elements.call_numpy_loop(
+                f, np.matmul, [out.dtype] * 3, pointers, [state.size(n) for n in sizes], steps
+            )
 
         products(0, [state.data(v) for v in (a, b, out)])
         state.spend(f.div(work, 8))
+
+    def _on_lapack(self, op: Op) -> None:
+        state, f, arrays = self.state, self.f, [*op.operands, op.result]
+        state.allocate(op.result, op)
+        work = state.size(product([*arrays[0].shape, arrays[0].shape[0]]))
+        with f.when(f.compare("sgt", work, _RELEASES_GIL)):
+            state.release_gil()
+        state.collect_flags(keep=self.warns)
+        sizes = [1, *(state.size(n) for n in op.result.shape[: len(op.operands)])]
+        steps = [*[0] * len(arrays), *(state.size(stride) for v in arrays for stride in layout.strides(v))]
+        elements.call_numpy_loop(
+            f, lapack.gufunc(op), [v.dtype for v in arrays], list(map(state.data, arrays)), sizes, steps
+        )
+        failed = f.nonzero(f.call("i32", "fetestexcept", reg(abi.FP_FLAGS["invalid"], "i32")))
+        state.collect_flags(keep=False)
+        self._resume_if(failed, op)  # NumPy runs it again, and raises its own error
+        state.spend(f.add(work, 20 * _CALL_FUEL))
 
     def _on_custom_call(self, op: Op) -> None:
         state, f = self.state, self.f

@@ -26,7 +26,7 @@ class Counter:
 
     limits = (0, MAX_SIZE)
 
-    def __init__(self, extent: Dim, reduced: bool = False) -> None:
+    def __init__(self, extent: Dim | Poly, reduced: bool = False) -> None:
         self.id, self.extent, self.reduced = fresh_id(), extent, reduced
         self.poly = ZERO if extent == 1 else Poly.symbol(self)
 

@@ -6,6 +6,7 @@ from jitlens.numpy_api import (  # noqa: F401
     creation,
     histograms,
     joining,
+    linear_systems,
     picking,
     pointwise,
     products,

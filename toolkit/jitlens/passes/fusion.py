@@ -58,7 +58,7 @@ class _Grouper:
         self.position = {op: at for at, op in enumerate(block.ops)}
         self.done: list[Op] = []
         self.group: list[_Nest] = []
-        self.waiting: list[Op] = []  # views of the group's results, and assignments of them to variables
+        self.waiting: list[Op] = []  # what uses the group's results but is no kernel, such as views
         self.pending: set[Value] = set()  # what the group and the waiting ops define
 
     def run(self) -> None:
@@ -68,12 +68,7 @@ class _Grouper:
                     self.pending.update(op.results)
             elif access.is_kernel(op) and not schedule.is_plain_zeros(op):
                 self._add(_Nest(op, self.producers))
-            elif (
-                op.kind is effects.PUBLISH
-                and self.group
-                or op.kind.has(Trait.VIEW)
-                and op.operands[0] in self.pending
-            ):
+            elif self._can_wait(op):
                 self.waiting.append(op)
                 self.pending.update(op.results)
             else:
@@ -83,6 +78,15 @@ class _Grouper:
                     self._close()
                 self.done.append(op)
         self.block.set_ops(self.done)
+
+    def _can_wait(self, op: Op) -> bool:
+        if op.kind is effects.PUBLISH:
+            return bool(self.group)
+        if op.kind.has(Trait.VIEW):
+            return op.operands[0] in self.pending
+        return op.kind.has(Trait.ELEMENTWISE) and not (
+            op.may_fail or op.result.is_array or self.pending.isdisjoint(op.operands)
+        )
 
     def _can_go_first(self, op: Op, read: list[Value]) -> bool:
         inner = list(islice(op.walk(), _SMALL_BRANCH + 1))

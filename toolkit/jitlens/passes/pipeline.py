@@ -9,6 +9,7 @@ from typing import Any
 from jitlens.ir.graph import Graph
 from jitlens.ir.verifier import verify
 from jitlens.passes import (
+    array_loops,
     buffer_reuse,
     common_subexpressions,
     constant_folding,
@@ -40,6 +41,7 @@ PIPELINE = [
     dead_code,
     loop_invariant_motion,
     unswitching,
+    array_loops,
     overlap,
     fusion,
     vectorize,

@@ -15,6 +15,7 @@ from jitlens.ops import effects, indexing, memory
 from jitlens.passes.log import PassRecord
 
 Use = tuple[Op, Index]  # the root of a loop nest, and the element that it needs
+_HEAVY = 24
 MAX_DEPTH, MAX_USES = 48, 64
 # How many operations per element may be repeated. Shifted uses could not share a kernel, so they may repeat more.
 _REPEAT, _REPEAT_SHIFTED = 3, 24
@@ -185,6 +186,9 @@ class Producers:
         )
 
     def _is_cheap(self, op: Op, uses: set[Use]) -> bool:
+        is_heavy = self._costs[op] >= _HEAVY and schedule.work(op) * self._costs[op] > schedule.THREADS_PAY
+        if is_heavy and any(root.kind is indexing.SCATTER for root, _ in uses):
+            return False  # a scatter is scalar and serial, and this need not be
         computed, shifted = 0, False
         for root, index in uses:
             loops, symbols = self.rows(root).loops, {s for i in index for s in i.symbols()}
