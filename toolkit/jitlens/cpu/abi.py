@@ -13,7 +13,7 @@ import numpy as np
 # Offsets in bytes into the C structs.
 TYPE, LENGTH, NUMBER, TUPLE_ITEMS, LIST_ITEMS, CELL_CONTENTS = 8, 16, 16, 24, 24, 16
 DATA, NDIM, SHAPE, STRIDES, BASE, DESCR, FLAGS, MEM_HANDLER = 16, 24, 32, 40, 48, 56, 64, 88
-_TYPE_FLAGS, _HAS_VECTORCALL = 168, 1 << 11
+_TYPE_FLAGS, _HAS_VECTORCALL, _METHOD_DESCRIPTOR = 168, 1 << 11, 1 << 17
 DESCR_CHAR, DESCR_BYTEORDER = 25, 26
 UFUNC_FUNCTIONS, UFUNC_DATA, UFUNC_LOOPS = 32, 40, 48
 ERRSTATE_MASK, ERRSTATE_ACTIVE = (
@@ -98,7 +98,10 @@ def holds() -> bool:
 
 
 def inherit_vectorcall(kind: type) -> None:
-    """Let a subclass of a C type be called without a tuple and dict of arguments, as Python 3.12 does by itself."""
+    """Let instances of a subclass of `partial` be called as cheaply as functions, and as methods too.
+
+    That is with no tuple and dict of arguments, as Python 3.12 arranges by itself, and with no bound method.
+    """
     flags = ctypes.c_ulong.from_address(id(kind) + _TYPE_FLAGS)
     if flags.value == kind.__flags__ and kind.__base__ is not None:
-        flags.value |= kind.__base__.__flags__ & _HAS_VECTORCALL
+        flags.value |= kind.__base__.__flags__ & _HAS_VECTORCALL | _METHOD_DESCRIPTOR

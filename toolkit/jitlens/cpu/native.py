@@ -96,7 +96,7 @@ def _finisher(graph: Graph, exits: list[Exit]) -> Callable[[int, int, Any], Any]
         executor.warn(graph, raised)
         if way is None:
             return payload
-        raise locate(_error(way, payload), way.op.location) from None
+        raise locate(_error(way, payload), way.op.location)
 
     return finish
 
