@@ -1,14 +1,16 @@
 """A quick run of the program generator. `python -m tests.fuzz` makes long ones."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from fuzz import comparison, worker
-from fuzz.generator import generate
-from fuzz.shrinking import shrink
 
 import jitlens as jl
+from fuzz import comparison, worker
+from fuzz.generator import generate
+from fuzz.program import Program
+from fuzz.shrinking import shrink
 
 
 @pytest.mark.parametrize("start", range(0, 200, 50))
@@ -19,6 +21,22 @@ def test_random_programs_agree_with_numpy(start):
     failures = [f"{p}# {v.difference}" for p, v in zip(programs, verdicts) if v.difference]
     assert not failures, "\n".join(failures)
     assert sum(verdict.in_python is None for verdict in verdicts) >= 38
+
+
+HAZARDS = (Path(__file__).parent / "fuzz" / "hazards.txt").read_text().split("\n\n")
+HAZARD_SETUP = """\
+a, b, c = data.numbers('float64', n), data.numbers('float64', n), data.numbers('int64', n)
+A, B, C = data.numbers('float64', (n, n)), data.numbers('float64', (n, m)), data.numbers('int64', (n, n))
+p, k = data.positions(n), 3"""
+
+
+@pytest.mark.parametrize("number", range(len(HAZARDS)))
+def test_programs_aimed_at_the_proofs(number):
+    """Each reads what it overwrites, or indexes at the edge of what can be proved."""
+    sizes = (6, 5), (150, 7)  # the second call has dynamic sizes, and kernels that run in blocks
+    program = Program(number, HAZARD_SETUP, tuple("abcABCpkn"), HAZARDS[number] + "\n", False, {}, sizes)
+    verdict = comparison.check(program)
+    assert (verdict.difference, verdict.in_python) == (None, None), str(program)
 
 
 def test_a_seed_always_gives_the_same_program():

@@ -5,11 +5,11 @@ import warnings
 
 import numpy as np
 import pytest
-from promise import agree, picture
 
 import jitlens as jl
 from jitlens.ir.graph import Const, Trait
 from jitlens.passes import pipeline
+from promise import agree, picture
 
 X = np.random.default_rng(0).normal(size=24)
 Y = X[::-1].copy()
@@ -65,7 +65,7 @@ def updates_a_temporary(x):
 
 
 def has_identities(x):
-    return -(-(x * 1)) / 4 + 3
+    return np.negative(-(x * 1)) / 4 + 3
 
 
 def repeats_itself(x, y):
@@ -96,6 +96,11 @@ def branches_in_a_loop(x, flag):
             x[i] *= 2
 
 
+def averages_by_element(x, y):
+    for i in range(1, len(x)):
+        x[i] = (y[i - 1] + y[i]) * 0.5 + i
+
+
 def chain(x, y):
     return np.sqrt(x * x + y * y) - 1
 
@@ -120,6 +125,7 @@ EXAMPLES = {
     "dead_code": (wastes_work, X),
     "loop_invariant_motion": (repeats_in_a_loop, X, Y, 3),
     "unswitching": (branches_in_a_loop, X, True),
+    "array_loops": (averages_by_element, X, Y),
     "fusion": (chain, X, Y),
     "vectorize": (doubles, X),
     "parallel": (doubles, np.ones(200_000)),
@@ -261,6 +267,26 @@ def test_simplification_leaves_what_would_change_bits_or_sharing():
         return (x + 0.0) * 2, x * 0 + 1, x / 3, x * 1
 
     assert not record("simplification", f, np.array([-0.0, np.nan, 1.0, 5.0])).rewrites
+
+
+def test_simplification_folds_the_checks_that_merging_has_made_trivial():
+    def f(x):
+        x[x > 0] = x[x > 0] * 2 + 1
+
+    assert not {"check", "nonzero", "reduce"} & set(names(region(f, X).optimized))
+
+
+def test_simplification_folds_a_branch_on_a_value_that_the_loop_never_changes():
+    def f(x, steps):
+        mode = 0
+        for i in range(steps):
+            if mode == 1:
+                x[i] = 0
+            x[i] += 1
+            if np.ones(2).sum() > 5:
+                mode = 1
+
+    assert "if" not in names(record("simplification", f, X, 3).after)
 
 
 def test_two_negations_do_not_cancel_across_a_write():
@@ -456,6 +482,15 @@ def test_unswitching_leaves_a_test_that_changes():
                 x[0] -= x[i]
 
     assert not record("unswitching", f, X).rewrites
+
+
+def test_a_loop_with_independent_trips_becomes_array_ops():
+    assert not {"for", "load", "store"} & set(names(record("array_loops", averages_by_element, X, Y).after))
+
+
+def test_a_recurrence_stays_a_scalar_loop():
+    found = record("array_loops", lambda x: averages_by_element(x, x), X)
+    assert "for" in names(found.after) and "another one wrote" in reasons(found)
 
 
 def test_an_overlapping_source_is_copied_even_with_the_optimizer_off():

@@ -109,8 +109,12 @@ def _differences(expected, actual):
     for name in wanted:
         yield from _value_differences(name, wanted[name], got[name])
     arrays = [name for name in wanted if isinstance(wanted[name], np.ndarray) and not name.startswith("LOG")]
+    # Compiled code makes the object for a view when it hands the view over, so it may make two equal ones.
+    given = {id(array) for array in expected.seen["arguments"]}
     for a, b in itertools.combinations(arrays, 2):
-        if (shared := _sharing(got[a], got[b])) != (should := _sharing(wanted[a], wanted[b])):
+        by_identity = wanted[a].base is None or id(wanted[a]) in given
+        shared, should = (_sharing(side[a], side[b], by_identity) for side in (got, wanted))
+        if shared != should:
             yield f"memory: {a} and {b} are {shared}, not {should}"
     # Work whose result is never used may be dropped with its warning, so only extra warnings count.
     if extra := actual.warned - expected.warned:
@@ -147,5 +151,5 @@ def _value_differences(name, wanted, got):
         yield f"value: {name}{list(at)} is {got[at]!r}, not {wanted[at]!r}; {np.sum(wrong)} of {got.size} differ"
 
 
-def _sharing(a, b):
-    return "one object" if a is b else "overlapping" if np.shares_memory(a, b) else "apart"
+def _sharing(a, b, by_identity):
+    return "one object" if by_identity and a is b else "overlapping" if np.shares_memory(a, b) else "apart"

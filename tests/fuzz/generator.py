@@ -15,7 +15,7 @@ from .program import Program, new_namespace
 _DTYPES = {
     "f": ["float64", "float64", "float32"],
     "q": ["float64", "float32"],
-    "i": ["int64", "int64", "int32", "int16", "uint8"],
+    "i": ["int64", "int64", "int32", "int16", "int8", "uint8"],
     "b": ["bool"],
 }
 _UPDATES = {"f": ["+=", "+=", "-=", "*=", "/="], "i": ["+=", "+=", "-=", "*=", "^="], "b": ["|=", "&=", "^="]}
@@ -41,8 +41,9 @@ class _Generator(Expressions):
     def __init__(self, seed):
         super().__init__(random.Random(seed))
         self.seed, self.numbers = seed, itertools.count()
-        self.scale = self.rng.choices(["small", "square", "long"], [86, 7, 7])[0]
+        self.scale = self.rng.choices(["small", "square", "long"], [82, 9, 9])[0]
         self.is_cell, self.uses_python = self.chance(0.2), self.chance(0.15)
+        self.length = self.pick([150] * 7 + [2000])  # compiling takes most of the time, so most stay short
         self.loops = 0  # around the statement that is being made
 
     def program(self):
@@ -58,8 +59,9 @@ class _Generator(Expressions):
         while not _has_arguments(program):  # an axis is too short for the views among them
             program = replace(program, sizes=program.sizes[:-1])
         body, given, self.may_miss = [], len(self.variables), True
-        for _ in range(self.pick([1, 2, 2, 2, 3, 3, 4, 6])):
-            body += self._tried_statement(program, body)
+        for _ in range(self.pick([2, 2, 3, 3, 4, 6])):
+            if sum(map(len, body)) < self.length:
+                body += self._tried_statement(program, body)
         made = self.variables[given:]
         results = [v.name for v in self.variables if v in made and self.chance(0.6) or self.chance(0.1)]
         body.append(f"{'' if self.is_cell else 'return '}({''.join(name + ', ' for name in results)})")
@@ -69,6 +71,9 @@ class _Generator(Expressions):
         """Most statements that raise are dropped, so that most programs run to their end."""
         for _ in range(5):
             count, statement = len(self.variables), self._statement(2)
+            if len(statement) > 2 * self.length:
+                del self.variables[count:]
+                continue
             trial = replace(program, body="\n".join([*before, statement]), is_cell=False)
             names = new_namespace()
             exec(trial.source, names)
@@ -149,7 +154,11 @@ class _Generator(Expressions):
         return self.pick(self.named("fib", arrays=True))
 
     def _statement(self, nesting):
-        makers = [self._define] * 5 + [self._write] * 5 + [self._rebind, self._store, self._accumulate] * 2
+        makers = (
+            [self._define] * 5
+            + [self._write] * 5
+            + [self._rebind, self._store, self._accumulate, self._wild_slice] * 2
+        )
         makers += [
             self._masked,
             self._scatter,
@@ -159,6 +168,7 @@ class _Generator(Expressions):
             self._grow,
             self._update,
         ]
+        makers += [self._element_loop] * 2
         makers += [self._python] * 4 * self.uses_python
         if nesting and self.chance(0.35 if nesting == 2 else 0.25):
             return self.pick([self._for, self._for, self._for, self._if, self._if, self._while])(nesting - 1)
@@ -168,6 +178,19 @@ class _Generator(Expressions):
         kind, shape = self.pick("ffffiib"), self.some_shape() if self.chance(0.8) else ()
         value = self.value(kind, shape, self.pick([0, 1, 2, 2]))
         return f"{self._new(kind, shape)} = {value}"
+
+    def _wild_slice(self):
+        """Bounds that may be negative, crossed or past the end, to try the proofs that remove clamping."""
+        variable = self._writable()
+        start, stop = (self.value("i", (), self.pick([0, 1, 2])) * self.chance(0.8) for _ in range(2))
+        step = self.pick(["", "", ":-1", ":2", ":-3", f":{self.value('i', (), 0)}"])
+        view = f"{variable.name}[{start}:{stop}{step}]"
+        name = f"t{next(self.numbers)}"
+        self.variables.append(Variable(name, variable.kind, (Size(f"len({name})"), *variable.shape[1:])))
+        other = f"{variable.name}[:len({name})]"
+        return f"{name} = {view}" + f"\n{name} {self.pick(_UPDATES[variable.kind])} {other}" * self.chance(
+            0.5
+        )
 
     def _rebind(self):
         target = self._writable()
@@ -341,6 +364,27 @@ class _Generator(Expressions):
             self.loops += 1
             body = self._block(nesting)
         return f"{before}{head}\n{body}{self._else(0, 0.1)}"
+
+    def _element_loop(self):
+        """A loop over single elements, whose trips may or may not depend on each other."""
+        target, i = self._writable(), f"i{next(self.numbers)}"
+        axis = self.rng.randrange(len(target.shape))
+        size, kinds = target.shape[axis], {"f": "ffi", "i": "i", "b": "b"}[target.kind]
+        sources = [v for v in self.named(kinds, arrays=True) if size in v.shape]
+
+        def element(variable):
+            moving = self.pick([i, i, i, f"{i} - 1", f"{i} + 1", f"-1 - {i}"])
+            key = [moving if own == size and self.chance(0.8) else self.pick("01") for own in variable.shape]
+            return f"{variable.name}[{', '.join(key)}]"
+
+        def statement():
+            a, b = (element(self.pick(sources)) for _ in range(2))
+            other = self.pick([i, self.value(target.kind, (), 0)])
+            forms = [a, f"{a} ^ {b}"] if kinds == "b" else [a, f"{a} + {b}", f"{a} * {other} - {b}", other]
+            return f"    {element(target)} {self._assignment(target.kind)} {self.pick(forms)}\n"
+
+        body = "".join(statement() for _ in range(self.pick([1, 1, 2])))
+        return f"for {i} in range(1, min({target.name}.shape[{axis}], 400) - 1):\n{body.rstrip()}"
 
     def _while(self, nesting):
         before, trips = self._total(), f"trips{next(self.numbers)}"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from jitlens.ir.graph import Const, Graph, Op, Trait, Value, jumps_by_target
 
+_MAX_PAIRS = 200  # that one question may look at, before the answer is "they may alias"
+
 
 def is_borrowed(value: Value) -> bool:
     op = value.op
@@ -43,7 +45,7 @@ class Aliases:
         self._incoming = _incoming_arrays(ops)
         self._age = dict.fromkeys(params, -1)
         self._number(graph.body.ops)
-        self._answers: dict[tuple[Value, Value], bool] = {}
+        self._apart: set[tuple[Value, Value]] = set()
         self._families: dict[Value, Value] = {}
         for a, b in [*self._overlaps, *((v, w) for v, sources in self._incoming.items() for w in sources)]:
             self._families[self.family(a)] = self.family(b)
@@ -81,22 +83,17 @@ class Aliases:
         return storage(value) in self._passed
 
     def may_alias(self, a: Value, b: Value) -> bool:
-        pair = storage(a), storage(b)
-        if self.family(a) is not self.family(b):
-            return False
-        if pair not in self._answers:
-            self._answers[pair] = self._search(pair)
-        return self._answers[pair]
+        return self.family(a) is self.family(b) and not self._stay_apart((storage(a), storage(b)))
 
-    def _search(self, first: tuple[Value, Value]) -> bool:
+    def _stay_apart(self, first: tuple[Value, Value]) -> bool:
         """Follow both values back together, so that two buffers that a loop swaps stay apart."""
         seen, pending = {first}, [first]
         while pending:
             a, b = pending.pop()
-            if isinstance(a, Const) or isinstance(b, Const):
+            if (a, b) in self._apart or isinstance(a, Const) or isinstance(b, Const):
                 continue
-            if a is b or (a, b) in self._overlaps:
-                return True
+            if a is b or (a, b) in self._overlaps or len(seen) > _MAX_PAIRS:
+                return False
             if self._age[a] < self._age[b]:
                 a, b = b, a
             if self._age[a] == self._age[b]:
@@ -107,7 +104,8 @@ class Aliases:
                 if (pair := (storage(x), storage(y))) not in seen:
                     seen.add(pair)
                     pending.append(pair)
-        return False
+        self._apart |= seen
+        return True
 
     def _origins(self, values: list[Value]) -> set[Value]:
         found: set[Value] = set()

@@ -152,6 +152,18 @@ def at_most(a: Size, b: Size, *, machine: bool = False) -> bool:
     return _Proof(machine).nonnegative(poly(b) - a)
 
 
+def decide(comparison: str, a: Size, b: Size) -> bool | None:
+    """The answer to a comparison, named as in the `operator` module, if it can be proved."""
+    if comparison in ("eq", "ne"):
+        if same(a, b):
+            return comparison == "eq"
+        return comparison == "ne" if at_most(poly(a) + 1, b) or at_most(poly(b) + 1, a) else None
+    if comparison in ("gt", "ge"):
+        a, b = b, a
+    gap = poly(b) - a - int(comparison in ("lt", "gt"))
+    return True if at_most(0, gap) else False if at_most(gap, -1) else None
+
+
 def fits_machine(size: Size) -> bool:
     return at_most(INT64_MIN, size, machine=True) and at_most(size, INT64_MAX, machine=True)
 

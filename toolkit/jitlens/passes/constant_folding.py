@@ -22,7 +22,7 @@ _CHEAPER_THAN_A_LOAD = (memory.FILL, memory.IOTA)
 
 
 def run(graph: Graph, log: PassRecord) -> None:
-    _Folder(graph, log).block(graph.body)
+    Folder(graph, log).block(graph.body)
 
 
 def _is_closed_scalar_loop(op: Op) -> bool:
@@ -35,7 +35,9 @@ def _is_closed_scalar_loop(op: Op) -> bool:
     return any(o.kind.has(Trait.LOOP) for o in inner) and not free_values(op) and not leaves_early(op)
 
 
-class _Folder:
+class Folder:
+    """Walks a graph in order. `mapping` holds what stands for the results of the ops that are gone."""
+
     def __init__(self, graph: Graph, log: PassRecord) -> None:
         self.log, self.aliases = log, Aliases(graph)
         self.mapping: dict[Value, Value] = {}
@@ -43,9 +45,9 @@ class _Folder:
         self.budget: float = LOOP_BUDGET
 
     def block(self, block: Block) -> None:
-        rewrite.expand(block, self._edit)
+        rewrite.expand(block, self.edit)
 
-    def _edit(self, op: Op) -> list[Op] | None:
+    def edit(self, op: Op) -> list[Op] | None:
         op.substitute(self.mapping)
         test = op.operands[0] if op.operands else None
         if isinstance(test, Const) and op.kind is IF:

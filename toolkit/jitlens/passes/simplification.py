@@ -7,8 +7,10 @@ import math
 import numpy as np
 
 from jitlens.ir.alias import Aliases
-from jitlens.ir.graph import FOR, Const, Graph, Op, Scalar, Trait, Value, jumps_by_target, resolve
+from jitlens.ir.graph import BOOL, FOR, INT, Const, Graph, Op, Scalar, Trait, Value, jumps_by_target, resolve
+from jitlens.ir.sizes import decide
 from jitlens.ops import elementwise, memory, numbers
+from jitlens.passes.constant_folding import Folder
 from jitlens.passes.log import PassRecord
 
 # For each op: the neutral operand, and whether it is neutral on the left too.
@@ -17,19 +19,48 @@ _NEUTRAL |= {"py.mul": (1, True), "py.add": (0, True), "py.sub": (0, False), "py
 
 
 def run(graph: Graph, log: PassRecord) -> None:
-    aliases, jumps = Aliases(graph), jumps_by_target(graph.walk())
-    mapping: dict[Value, Value] = {}
-    for op in list(graph.walk()):
-        op.substitute(mapping)
+    _Simplifier(graph, log).block(graph.body)
+
+
+class _Simplifier(Folder):
+    """An identity often uncovers a constant, so the users of whatever is replaced are folded too."""
+
+    def __init__(self, graph: Graph, log: PassRecord) -> None:
+        super().__init__(graph, log)
+        self.jumps = jumps_by_target(graph.walk())
+
+    def edit(self, op: Op) -> list[Op] | None:
+        uncovered = any(v in self.mapping for v in op.operands)
+        op.substitute(self.mapping)
         if op.kind.has(Trait.LOOP):
-            _unchanged_carries(op, jumps.get(op, []), mapping, log)
-        elif op.kind.has(Trait.ELEMENTWISE):
-            equal = _equal_operand(op, aliases)
-            if equal is not None and equal.type == op.result.type and _can_share(op.result, equal, aliases):
-                mapping[op.result] = equal
-                log.rewrite(op, f"`{op.kind.name}` leaves its operand as it is")
-            elif op.kind.name == "divide":
-                _divide_by_power_of_two(op, log)
+            _unchanged_carries(op, self.jumps.get(op, []), self.mapping, self.log)
+        elif op.kind.has(Trait.ELEMENTWISE) and self._simplify(op):
+            return []
+        if uncovered:
+            return super().edit(op)
+        for inner in op.blocks:
+            self.block(inner)
+        return None
+
+    def _simplify(self, op: Op) -> bool:
+        """Gives whether `op` is no longer needed."""
+        equal = _equal_operand(op, self.aliases)
+        if equal is not None and equal.type == op.result.type and _can_share(op.result, equal, self.aliases):
+            self.mapping[op.result] = equal
+            self.log.rewrite(op, f"`{op.kind.name}` leaves its operand as it is")
+        elif (answer := _proved_comparison(op)) is not None:
+            self.mapping[op.result] = Const(answer, BOOL)
+            self.log.rewrite(op, f"`{op.kind.name}` is always {answer}")
+        elif op.kind.name == "divide":
+            _divide_by_power_of_two(op, self.log)
+        return op.result in self.mapping
+
+
+def _proved_comparison(op: Op) -> bool | None:
+    name = op.kind.name.removeprefix("py.")
+    if name in numbers.COMPARISONS and all(v.type == INT for v in op.operands):
+        return decide(name, *op.operands)
+    return None
 
 
 def _can_share(result: Value, operand: Value, aliases: Aliases) -> bool:
@@ -47,6 +78,10 @@ def _equal_operand(op: Op, aliases: Aliases) -> Value | None:
         return operands[1 if operands[0].value else 2]
     if op.kind is numbers.WHERE and operands[1] is operands[2]:
         return operands[1]
+    if name in ("py.and_", "py.or_") and op.result.type == BOOL:
+        for constant, other in (operands, operands[::-1]):
+            if isinstance(constant, Const):
+                return constant if constant.value == (name == "py.or_") else other
     if name in _NEUTRAL and (kind in "iu" or (kind == "f" and name != "py.floordiv")):
         neutral, commutes = _NEUTRAL[name]
         for other, constant in (operands, operands[::-1])[: 1 + commutes]:
