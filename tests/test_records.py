@@ -50,7 +50,8 @@ def state_of(thing, seen):
         return state_of([[cell.cell_contents for cell in thing.__closure__ or ()], thing.__defaults__], seen)
     if isinstance(thing, type) and thing.__module__ == "cell":
         return state_of(dict(vars(thing)), seen)
-    if type(thing).__module__ in ("cell", "types") or getattr(thing, "__name__", "") == "mine":
+    is_users = type(thing).__module__ == "cell" or getattr(thing, "__name__", "") == "mine"
+    if is_users or isinstance(thing, types.SimpleNamespace):
         slots = [getattr(thing, name) for name in getattr(thing, "__slots__", ())]
         return state_of([slots, getattr(thing, "__dict__", None)], seen)
     return id(thing)
@@ -154,7 +155,10 @@ def test_replays_agree_with_numpy_and_leave_no_mark(name, capsys):
             "class C:\n    def go(self):\n        for i in range(9):\n            u[i] = rng.random()\nc = C()",
             "c.go()",
         ),
-        ("class C:\n    def __del__(self):\n        print('gone')\nc = C()\nc.x = u", "c.x = c.x * 2 + 1"),
+        (
+            "gone = []\nclass C:\n    def __del__(self):\n        gone.append(1)\nc = C()\nc.x = u",
+            "c.x = c.x * 2 + 1",
+        ),
         ("draw = rng.normal", "x = draw(size=4000) * 2 + u\nv = x * x + 1"),
         ("class D(dict):\n    pass\nd = D(k=1)\nd.x = u", "d.x = d.x * 2 + 1\nv = u * 2 + 1"),
         ("things = np.array([[], 'a'], object)", "v = u * 2 + len(things)\nw = u * u + 1"),
@@ -166,6 +170,8 @@ def test_state_that_is_hard_to_copy_is_never_touched(setup, cell, capsys):
     before = everything(namespace)
     measurement = measure(trace)
     assert trace.regions and measurement.agrees is not False
+    del trace, measurement
+    gc.collect()
     assert everything(namespace) == before
     assert capsys.readouterr().out == ""
 
@@ -251,7 +257,7 @@ def test_variants_that_take_turns_are_all_counted():
 
 def test_numpy_is_stopped_when_it_takes_too_long():
     def count(x):
-        for i in range(10**7):
+        for i in range(3 * 10**7):
             x[i % 8] += 1.0
 
     measurement = jl.trace(count, np.zeros(8)).measure(0.005, limit=0.5)

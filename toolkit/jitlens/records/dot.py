@@ -147,7 +147,9 @@ class _Drawing:
         self._block(graph.body)
         if self.left_out:
             self._node(f"… and {self.left_out:,} more ops", "output", None)
-        siblings: dict[Value, list[str]] = {}  # views of one array make a row, which keeps a kernel below them
+        siblings: dict[
+            Value, list[str]
+        ] = {}  # views of one array make a row, which keeps a kernel below them
         for op in graph.body.ops:
             if op.kind.has(Trait.VIEW) and op.result in self.nodes:
                 siblings.setdefault(op.operands[0], []).append(self.nodes[op.result])

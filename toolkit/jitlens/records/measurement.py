@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jitlens.ir.graph import Trait
 from jitlens.records import agreement
 from jitlens.records.agreement import Difference
@@ -205,7 +207,16 @@ def _measure_region(
     return RegionTiming(region, baseline, times, weight, differences, expected is None)
 
 
+def _settle_the_heap() -> None:
+    """Until glibc has seen a large block freed, it returns memory to the system early.
+
+    Then either side may pay for fresh pages in every run, by the luck of the heap, which can triple its time.
+    """
+    np.empty(30 * 2**20, np.uint8)
+
+
 def measure(trace: Trace, seconds: float, limit: float) -> Measurement:
+    _settle_the_heap()
     timings, unmeasured = [], []
     share, deadline = seconds / max(2 * len(trace.regions), 1), time.perf_counter() + limit
     for region in trace.regions:
