@@ -6,7 +6,7 @@ Fusion asks this to learn what is legal, and lowering to learn the addresses.
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -155,17 +155,18 @@ def operand_reads(op: Op, index: Index) -> list[tuple[Value, Index | None]]:
     return first + [(v, broadcast(v, index)) for v in rest]
 
 
-def reads(op: Op, index: Index, inlined: Container[Op]) -> Iterator[Access]:
+def reads(op: Op, index: Index, inlined: Container[Op]) -> list[Access]:
     """The memory that `op` reads, when the ops in `inlined` are computed on the spot."""
-    for value, at in operand_reads(op, index):
-        if value.is_array and at is None:
-            yield Access(base_of(value), None)
-        elif value.is_array and at is not None:
-            base, at = through_views(value, at)
-            if base.op is not None and base.op in inlined:
-                yield from reads(base.op, at, inlined)
-            else:
-                yield Access(base, at)
+    seen: dict[Access, None] = {}
+    pending = [(op, index)]
+    while pending:
+        for value, at in operand_reads(*pending.pop()):
+            if value.is_array:
+                read = Access(base_of(value), None) if at is None else Access(*through_views(value, at))
+                if read not in seen and read.index is not None and read.base.op and read.base.op in inlined:
+                    pending.append((read.base.op, read.index))
+                seen[read] = None
+    return [read for read in seen if read.base.op not in inlined]
 
 
 def write(op: Op, made: Sequence[Counter]) -> Access:

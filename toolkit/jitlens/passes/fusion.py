@@ -39,7 +39,7 @@ class _Nest:
         self.root = root
         self.rows: Rows = producers.rows(root)
         self.written = access.write(root, self.rows.counters)
-        self.read = set(access.reads(root, self.rows.index, producers.inlined))
+        self.read = access.reads(root, self.rows.index, producers.inlined)
 
     def conflict(self, later: _Nest, aliases: Aliases) -> Access | None:
         """An access that forbids running the two nests block by block."""
