@@ -115,7 +115,7 @@ def order_of_evaluation(x, at):
 
 
 def imports_and_classes(x, at):
-    import math as m  # python
+    import math as m
     from os import sep
 
     class Local:  # python

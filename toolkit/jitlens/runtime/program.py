@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -184,7 +185,7 @@ def program_of(
     function: FunctionType, overrides: dict[str, Any], helpers: Any, home: Any
 ) -> FunctionProgram | None:
     """None if the function has to run just as it is."""
-    if _SEES_LOCALS.intersection(function.__code__.co_names):
+    if _SEES_LOCALS.intersection(function.__code__.co_names) or inspect.isgeneratorfunction(function):
         return None
     try:
         return FunctionProgram(function, overrides, helpers, home)

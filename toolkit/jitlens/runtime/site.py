@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import jitlens.numpy_api  # noqa: F401  (registers the rules)
 from jitlens import settings
 from jitlens.cpu.native import NativeCode
 from jitlens.errors import CompilerFault, Location, TraceError, Untraceable, WouldRaise, too_deep

@@ -55,6 +55,8 @@ def find(t: Tracer, thing: Any, name: str) -> Any:
         return getattr(thing, name)
     if isinstance(thing, tuple) and name in getattr(thing, "_fields", ()):
         return getattr(thing, name)
+    if name == "_replace" and hasattr(thing, "_fields"):
+        return Method(thing, "tuple._replace")
     kind = containers.kind_of(thing)
     if rules.lookup(method := f"{kind.__name__}.{name}") and kind.__module__.partition(".")[0] in (
         "builtins",
@@ -84,6 +86,8 @@ def _constant(t: Tracer, value: Any) -> Any:
 def _of_number_or_array(t: Tracer, value: Value, name: str) -> Any:
     if not hasattr(elementwise.example(value), name):
         return UNBOUND
+    if value.is_python and rules.lookup(method := f"{type(elementwise.example(value)).__name__}.{name}"):
+        return Method(value, method)
     if rules.lookup(f"property.{name}"):
         return calls.call(t, f"property.{name}", (value,), {})
     if not callable(getattr(elementwise.example(value), name)):
@@ -193,9 +197,8 @@ def _bind(t: Tracer, where: guards.Source, instance: Any, kind: type) -> Any:
 def special_method(t: Tracer, thing: Any, name: str) -> Any:
     """A method such as `__call__`, which Python looks up on the class alone."""
     kind = containers.kind_of(thing)
-    if isinstance(thing, (External, Local)) and isinstance(
-        guards.inherited(kind, name).load(()), (FunctionType, Function)
-    ):
+    is_users = isinstance(thing, (External, Local, tuple)) and not kind.__flags__ & _IMMUTABLE_TYPE
+    if is_users and isinstance(guards.inherited(kind, name).load(()), (FunctionType, Function)):
         return _bind(t, guards.inherited(kind, name), thing, kind)
     return None
 
@@ -245,4 +248,4 @@ def _assign_shape(t: Tracer, array: Value, shape: Any) -> None:
             return {k: swap(v) for k, v in held.items()} if isinstance(held, dict) else tuple(map(swap, held))
         return reshaped if held is array else held
 
-    t.flow.state.update({key: swap(held) for key, held in t.flow.state.items()})
+    t.flow.state.own.update({key: swap(held) for key, held in t.flow.state.since(None).items()})

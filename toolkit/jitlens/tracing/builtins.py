@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
 import sys
 from types import FunctionType, MethodType
 from typing import Any
 
-from jitlens.errors import WouldRaise
+import numpy as np
+
 from jitlens.ir.builder import as_value
-from jitlens.ir.graph import INT, Value
+from jitlens.ir.graph import FLOAT, INT, Value
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, elementwise, indexing, memory, numbers
 from jitlens.tracing import attributes, calls, containers, iteration, operators
@@ -28,7 +28,6 @@ from jitlens.tracing.values import (
     Made,
     Method,
     Range,
-    Stream,
     Symbolic,
 )
 
@@ -183,24 +182,53 @@ def _reduce(function: Any, items: Any, result: Any = _NOTHING, /) -> Any:
     return result
 
 
-@composite(filter)
-def _filter(function: Any, items: Any, /) -> Any:
-    return (item for item in items if (item if function is None else function(item)))
+@composite(functools.partial)
+def _partial(function: Any, /, *bound: Any, **named: Any) -> Any:
+    return lambda *args, **kwargs: function(*bound, *args, **{**named, **kwargs})
 
 
-def _first(items: Any, default: Any) -> Any:
-    for item in items:
-        return item
-    if default is _NOTHING:
-        raise StopIteration
-    return default
+@composite(math.lcm)
+def _lcm(a: Any, b: Any, /) -> Any:
+    return abs(operator.index(a) // (math.gcd(a, b) or 1) * operator.index(b))
 
 
-@intrinsic(next)
-def _next(t: Tracer, iterator: Any, default: Any = _NOTHING, /) -> Any:
-    if not isinstance(iterator, Stream):
+@composite(math.factorial)
+def _factorial(n: Any, /) -> Any:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return math.prod(range(2, operator.index(n) + 1))
+
+
+@composite(math.comb)
+def _comb(n: Any, k: Any, /) -> Any:
+    n, k = operator.index(n), operator.index(k)
+    if n < 0 or k < 0:
+        raise ValueError(("n" if n < 0 else "k") + " must be a non-negative integer")
+    ways = int(k <= n)
+    for taken in range(min(k, n - k)):
+        ways = ways * (n - taken) // (taken + 1)
+    return ways
+
+
+@composite("int.bit_length")
+def _bit_length(n: Any, /) -> Any:
+    n, bits = abs(n), 0
+    while n >> bits:
+        bits += 1
+    return bits
+
+
+@composite("float.is_integer")
+def _is_integer(x: Any, /) -> Any:
+    return math.isfinite(x) and x % 1 == 0
+
+
+@intrinsic(math.fsum)
+def _fsum(t: Tracer, items: Any, /) -> Any:
+    terms = containers.to_array(t, iteration.as_list(t, items), np.dtype(float))
+    if terms.ndim != 1:
         raise NotHandled
-    return calls.call_own(t, _first, (iterator, default), {})
+    return effects.custom_call("fsum", lambda real: [math.fsum(real.tolist())], [terms], [FLOAT])[0]
 
 
 @composite(math.prod)
@@ -335,76 +363,6 @@ def _range(t: Tracer, *bounds: Any) -> Any:
         numbers.apply("ne", step := t.size(step), 0), lambda: ValueError("range() arg 3 must not be zero")
     )
     return Range(start, stop, step)
-
-
-def _indexable(t: Tracer, iterable: Any) -> Any:
-    source = iteration.stream(t, iterable)
-    if source.drive is None:
-        return source
-    source.used = False
-    return iteration.stream(t, iteration.as_list(t, source))
-
-
-def _derived(t: Tracer, source: Stream, item: Any) -> Stream:
-    return Stream(source.length, item, static=source.static, home=t.builder.block, verify=source.verify)
-
-
-@intrinsic(enumerate)
-def _enumerate(t: Tracer, iterable: Any, start: Any = 0) -> Stream:
-    source, first = _indexable(t, iterable), indexing.as_index(start)
-    item = lambda at: (numbers.dim(poly(at) + first), source.item(at))  # noqa: E731
-    return _derived(t, source, item)
-
-
-@intrinsic(zip)
-def _zip(t: Tracer, first: Any, /, *others: Any, strict: Any = False) -> Stream:
-    sources = [_indexable(t, iterable) for iterable in (first, *others)]
-    length = poly(sources[0].length)
-    for source in sources[1:]:
-        if (
-            t.constant(strict, "`strict`")
-            and numbers.apply("eq", sources[0].length, source.length) is not True
-        ):
-            raise NotHandled
-        length = numbers.minimum(length, source.length)
-    item = lambda at: tuple(source.item(at) for source in sources)  # noqa: E731
-
-    def verify() -> None:
-        for source in sources:
-            source.verify()
-
-    static = any(source.static for source in sources)
-    return Stream(numbers.dim(length), item, static=static, home=t.builder.block, verify=verify)
-
-
-@intrinsic(reversed)
-def _reversed(t: Tracer, sequence: Any, /) -> Stream:
-    if isinstance(sequence, Stream):
-        raise WouldRaise(TypeError("an iterator is not reversible"))
-    source = _indexable(t, sequence)
-    item = lambda at: source.item(numbers.dim(poly(source.length) - 1 - at))  # noqa: E731
-    return _derived(t, source, item)
-
-
-@intrinsic(map)
-def _map(t: Tracer, function: Any, /, *iterables: Any) -> Stream:
-    source: Any = _zip(t, *iterables)
-    item = lambda at: calls.call(t, function, source.item(at), {})  # noqa: E731
-    return _derived(t, source, item)
-
-
-@intrinsic(itertools.product)
-def _cartesian(t: Tracer, *iterables: Any, repeat: Any = 1) -> Stream:
-    factors = iterables * t.constant(repeat, "`repeat`")
-    if not all(isinstance(factor, (range, Range, tuple)) for factor in factors):
-        raise NotHandled
-
-    def drive(consume: Any, chosen: tuple[Any, ...] = ()) -> None:
-        if len(chosen) == len(factors):
-            return consume(chosen)
-        iteration.for_each(t, factors[len(chosen)], lambda item, _: drive(consume, (*chosen, item)))
-
-    return Stream(None, None, drive, home=t.builder.block)
 
 
 def type_of(thing: Any) -> type:

@@ -35,6 +35,7 @@ from jitlens.tracing.values import (
     Frame,
     Local,
     Method,
+    Stream,
     Super,
     describe,
     is_static,
@@ -276,20 +277,41 @@ def running(t: Tracer, frame: Frame) -> Iterator[Frame]:
 
 
 def _enter(t: Tracer, node: source.Definition, frame: Frame, variables: Kwargs) -> Any:
+    if not frame.scope.is_generator:
+        return _run_body(t, node, frame, variables)
+
+    def drive(consume: Callable[[Any], None]) -> None:
+        """The body of the loop over a generator is traced in the place of each `yield`."""
+        consumer, location = t.frame, t.builder.location
+
+        def give(item: Any) -> None:
+            inner, t.builder.location = t.builder.location, location
+            with running(t, consumer):
+                consume(item)
+            t.builder.location = inner
+
+        frame.yields = give
+        if _run_body(t, node, frame, variables) is not None:
+            raise Untraceable(f"the generator `{frame.name}` returns a value")
+
+    return Stream(None, None, drive, home=t.builder.block)
+
+
+def _run_body(t: Tracer, node: source.Definition, frame: Frame, variables: Kwargs) -> Any:
     if not frame.trusted and sum(other.scope is frame.scope for other in t.frames) >= MAX_RECURSION:
         raise Untraceable(f"`{frame.name}` is recursive", "Write it as a loop.")
     frame.caller = t.builder.location
 
     def body(end: Any) -> None:
         frame.returns = lambda value: t.flow.leave(end, value)
-        t.flow.state.update({(frame, name): value for name, value in variables.items()})
+        t.flow.state.own.update({(frame, name): value for name, value in variables.items()})
         t.run_all(names.body_of(node))
 
     with running(t, frame):
         result = t.flow.scope(body)
     if not frame.captured:
         for name in frame.scope.locals:
-            t.flow.state.pop((frame, name), None)
+            t.flow.state.own.pop((frame, name), None)
     return result
 
 
@@ -314,7 +336,12 @@ def _instantiate(t: Tracer, kind: Any, args: Args, kwargs: Kwargs) -> Any:
             raise _unknown(kind)
         attributes.defined(t, kind, "__init__")
         defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-        instance = t.new_local(kind, _fill_fields(t, [f.name for f in fields], defaults, args, kwargs))
+        made = {
+            f.name: call(t, t.inputs.read(guards.fixed(f.name, f.default_factory)), (), {})
+            for f in fields[len(args) :]
+            if f.default_factory is not dataclasses.MISSING and f.name not in kwargs
+        }
+        instance = t.new_local(kind, _fill_fields(t, [f.name for f in fields], defaults, args, made | kwargs))
         if attributes.defined(t, kind, "__post_init__") is not UNBOUND:
             call_special(t, instance, "__post_init__")
         return instance
@@ -344,8 +371,6 @@ def closure(t: Tracer, node: ast.FunctionDef | ast.Lambda) -> Closure:
     defaults |= {
         arg.arg: t.run(value) for arg, value in zip(spec.kwonlyargs, spec.kw_defaults) if value is not None
     }
-    if any(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in names.own_nodes(names.body_of(node))):
-        raise Untraceable("it defines a generator")
     frame: Frame | None = t.frame
     while frame is not None:
         frame.captured, frame = True, frame.parent

@@ -10,7 +10,7 @@ from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ops import numbers
 from jitlens.tracing import attributes, calls, containers, iteration, operators
 from jitlens.tracing.tracer import Tracer, handles
-from jitlens.tracing.values import Either
+from jitlens.tracing.values import Either, kind_of
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -18,6 +18,7 @@ OPERATORS: dict[type, str] = {
     ast.BitXor: "xor", ast.MatMult: "matmul", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
 }  # fmt: skip
+_MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 @handles(ast.Constant)
@@ -65,11 +66,24 @@ def _binary(t: Tracer, node: ast.BinOp) -> Any:
 
 
 def operate(t: Tracer, name: str, *operands: Any) -> Any:
-    """An operator, which the class of its first operand may define."""
-    method = attributes.special_method(t, operands[0], f"__{name.rstrip('_')}__")
+    """An operator, which the classes of its operands may define."""
+    if any(
+        isinstance(v, Either) and not all(map(operators.is_numeric, v.options.values())) for v in operands
+    ):
+        return t.flow.dispatch(lambda *plain: operate(t, name, *plain), *operands)
+    first, *others = operands
+    method = attributes.special_method(t, first, f"__{name.rstrip('_')}__")
+    if others and (method is None or kind_of(others[0]) is not kind_of(first)):
+        reflected = attributes.special_method(
+            t, others[0], f"__{_MIRRORS.get(name, 'r' + name.rstrip('_'))}__"
+        )
+        if reflected is not None and method is None and operators.is_python_number(first):
+            method, others = reflected, [first]
+        elif reflected is not None and (method is None or issubclass(kind_of(others[0]), kind_of(first))):
+            raise Untraceable("the class of its right operand defines an operator", transient=True)
     if method is None:
         return operators.apply(t, name, *operands)
-    if (result := calls.call(t, method, operands[1:], {})) is NotImplemented:
+    if (result := calls.call(t, method, tuple(others), {})) is NotImplemented:
         raise Untraceable("an operator is left to its other operand")
     return result
 
@@ -176,3 +190,19 @@ def _call(t: Tracer, node: ast.Call) -> Any:
 @handles(ast.Lambda)
 def _lambda(t: Tracer, node: ast.Lambda) -> Any:
     return calls.closure(t, node)
+
+
+@handles(ast.Yield)
+def _yield(t: Tracer, node: ast.Yield) -> None:
+    _consumer(t)(t.run(node.value) if node.value else None)
+
+
+@handles(ast.YieldFrom)
+def _yield_from(t: Tracer, node: ast.YieldFrom) -> None:
+    consume = _consumer(t)
+    iteration.for_each(t, t.run(node.value), lambda item, _: consume(item))
+
+
+def _consumer(t: Tracer) -> Callable[[Any], None]:
+    assert t.frame.yields is not None
+    return t.frame.yields

@@ -31,13 +31,13 @@ from jitlens.ir.sizes import at_most, poly
 from jitlens.ops import effects, numbers
 from jitlens.tracing import merging
 from jitlens.tracing.merging import Dropped, Form, Kept
+from jitlens.tracing.state import State
 from jitlens.tracing.values import Closure, Either, Local, Lost
 
 MAX_NESTING = 64
 _MAX_LOOP_ATTEMPTS = 12
 _RESULT = "result"
 _SHARED = "has two names, one of which a loop gives a new container"
-State = dict[Hashable, Any]
 
 
 class Diverted(Exception):
@@ -84,7 +84,7 @@ class Flow:
         """
         self.builder, self._missing, self._resized = builder, missing, resized
         self._settled: dict[Hashable, Form] = {}
-        self.state: State = {}
+        self.state = State()
         self.ignored: frozenset[str] = frozenset()  # floating-point errors, inside `np.errstate`
         self._open: list[Join] = []
 
@@ -99,7 +99,8 @@ class Flow:
         self.state[local] = contents
 
     def leave(self, join: Join, result: Any = None) -> NoReturn:
-        join.edges.append(Edge(self.builder.block, {**self.state, _RESULT: result}, self.ignored))
+        state = State(join.before, {**self.state.since(join.before), _RESULT: result})
+        join.edges.append(Edge(self.builder.block, state, self.ignored))
         raise Diverted
 
     def terminate(self, kind: OpDef, operands: Iterable[Any], **attrs: Any) -> NoReturn:
@@ -113,10 +114,9 @@ class Flow:
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         if not isinstance(condition, Value) or isinstance(condition, Const):
             return then() if getattr(condition, "value", condition) else otherwise()
-        before = self.state
         with self._joining(IF, [condition]) as join:
             for arm in (then, otherwise):
-                self._trace(join, dict(before), partial(self._raising_at_run_time, arm))
+                self._trace(join, join.before, partial(self._raising_at_run_time, arm))
         return self._close(join)
 
     def _raising_at_run_time(self, arm: Callable[[], Any]) -> Any:
@@ -133,7 +133,7 @@ class Flow:
     def scope(self, body: Callable[[Join], Any]) -> Any:
         """Trace `body`, which may `leave` the join that it is given."""
         with self._joining(SCOPE, []) as join:
-            self._trace(join, dict(self.state), lambda: body(join))
+            self._trace(join, join.before, lambda: body(join))
         return self._close(join)
 
     def dispatch(self, function: Callable[..., Any], *values: Any) -> Any:
@@ -163,13 +163,14 @@ class Flow:
         forms = self._guess(assigned, entry)
         marks = [(join, len(join.edges)) for join in self._open]
         for _ in range(_MAX_LOOP_ATTEMPTS):
+            self.state = entry
             with self._joining(FOR if bounds else LOOP, bounds) as head:
                 block = head.op.add_block()
                 index = block.add_param(Value(INT)) if bounds else None
-                start = entry | {
-                    k: merging.rebuild(f, self._maker(block.add_param, k)) for k, f in forms.items()
-                }
-                self._trace(head, dict(start), partial(body, index, head), block)
+                start = State(
+                    entry, {k: merging.rebuild(f, self._maker(block.add_param, k)) for k, f in forms.items()}
+                )
+                self._trace(head, start, partial(body, index, head), block)
             for edge in head.edges:
                 _hand_over(edge.state, start, carriers)
             arriving = self._arriving(head, entry, forms)
@@ -225,15 +226,13 @@ class Flow:
 
     def _require_lengths(self, forms: dict[Hashable, Form], states: list[State]) -> None:
         for key, form in forms.items():
-            if isinstance(key, Local) and isinstance(form, merging.Options):
+            if isinstance(key, Local) and (isinstance(form, merging.Options) or form is merging.TOO_MANY):
                 self._resized(key, states)
 
     def _arriving(self, head: Join, entry: State, forms: dict[Hashable, Form]) -> dict[Hashable, Form]:
         changed = dict.fromkeys(forms if head.edges else ())
         for edge in head.edges:
-            changed |= {
-                k: None for k, v in edge.state.items() if v is not entry.get(k, entry) and k != _RESULT
-            }
+            changed |= {key: None for key in edge.state.changed() if key != _RESULT}
         # An object made by the body is not there at the head, unless a variable carries it.
         return {k: self._form(head, k) for k in changed if k in entry or not isinstance(k, Local)}
 
@@ -266,11 +265,8 @@ class Flow:
     @contextmanager
     def attempt(self, failures: tuple[type[Exception], ...] = (Untraceable,)) -> Iterator[None]:
         """If the body raises, forget what it did to the variables and the jumps that it made."""
-        state, marks, ignored = (
-            dict(self.state),
-            [(join, len(join.edges)) for join in self._open],
-            self.ignored,
-        )
+        state, ignored, marks = self.state, self.ignored, [(join, len(join.edges)) for join in self._open]
+        self.state = State(state)
         block, count = self.builder.block, len(self.builder.block.ops)
         try:
             yield
@@ -282,6 +278,8 @@ class Flow:
             for join, length in marks:
                 del join.edges[length:]
             raise
+        state.own.update(self.state.since(state))
+        self.state = state
 
     @contextmanager
     def _joining(self, kind: OpDef, operands: Sequence[Value]) -> Iterator[Join]:
@@ -299,7 +297,7 @@ class Flow:
             self.builder.location = op.location
 
     def _trace(self, join: Join, state: State, body: Callable[[], Any], block: Block | None = None) -> None:
-        self.state = state
+        self.state = State(state)
         with self.builder.inside(block or join.op.add_block()):
             try:
                 self.leave(join, body())
@@ -348,14 +346,18 @@ class Flow:
         if not edges:
             self.builder.append(op)
             self.terminate(UNREACHABLE, [])
-        state, before = edges[0].state, join.before
-        keys = {k: None for e in edges for k, v in e.state.items() if v is not before.get(k, before)}
+        keys = {key: None for edge in edges for key in edge.state.changed()}
         forms = {key: self._form(join, key) for key in keys}
         self._require_lengths(forms, [edge.state for edge in edges])
         self._pass_along(join, {key: form for key, form in forms.items() if not isinstance(form, Kept)})
-        self.state = state | {k: merging.rebuild(f, self._maker(op.add_result, k)) for k, f in forms.items()}
+        merged = {k: merging.rebuild(f, self._maker(op.add_result, k)) for k, f in forms.items()}
         self.builder.append(op)
-        return self.state.pop(_RESULT)
+        return self._resume(join, merged)
+
+    def _resume(self, join: Join, changes: dict[Hashable, Any]) -> Any:
+        self.state, result = join.before, changes.pop(_RESULT)
+        self.state.own.update(changes)
+        return result
 
     def _continue_in(self, join: Join, edge: Edge) -> Any:
         """Only one path goes on, so its ops move out of the block and its variables stay as they are."""
@@ -367,8 +369,7 @@ class Flow:
             self.builder.block.append(op)
         if edge.ignored != join.ignored:
             self.ignore(join.ignored)
-        self.state = edge.state
-        return self.state.pop(_RESULT)
+        return self._resume(join, edge.state.own)
 
 
 def _always(value: Any) -> bool:
@@ -388,7 +389,8 @@ def _mark_lost(forms: dict[Hashable, Form], exits: list[Edge]) -> None:
     for key, form in forms.items():
         if isinstance(form, Dropped):
             for edge in exits:
-                edge.state.setdefault(key, Lost(form.reason))
+                if key not in edge.state:
+                    edge.state[key] = Lost(form.reason)
 
 
 def _hand_over(state: State, start: State, carriers: dict[Hashable, Local]) -> None:
@@ -396,7 +398,7 @@ def _hand_over(state: State, start: State, carriers: dict[Hashable, Local]) -> N
     for key, carrier in carriers.items():
         new = state[key]
         if isinstance(new, Local) and new not in start and new.kind is carrier.kind and not new.frozen:
-            for other, value in state.items():
+            for other, value in state.own.items():
                 if value is not start.get(other) and merging.mentions(value, carrier):
                     state[other] = Lost(_SHARED)
             state[key], state[carrier], state[new] = carrier, state[new], Lost(_SHARED)

@@ -21,8 +21,9 @@ from jitlens.ir.graph import INT, Block, Const, Dim, Op, Trait, Type, Value
 from jitlens.ops import effects, memory, numbers
 from jitlens.tracing import columns, merging
 from jitlens.tracing.columns import LARGEST, Inner, Shelf
-from jitlens.tracing.flow import Flow, State
+from jitlens.tracing.flow import Flow
 from jitlens.tracing.merging import Buffer, Form, Options
+from jitlens.tracing.state import State
 from jitlens.tracing.values import Deferred, Items, Local, Lost, retuple
 
 _FIRST_CAPACITY = 32

@@ -75,6 +75,7 @@ class Dropped:
     reason: str | None
 
 
+TOO_MANY = Dropped(f"can have more than {MAX_OPTIONS} types")
 Form = Kept | Number | Buffer | Parts | Options | Dropped
 
 
@@ -206,7 +207,7 @@ def _options(forms: list[Form]) -> Form:
         at = _position(merged, form)
         merged[at : at + 1] = [_merge_alike(merged[at], form) if at < len(merged) else form]
     if len(merged) > MAX_OPTIONS:
-        return Dropped(f"can have more than {MAX_OPTIONS} types")
+        return TOO_MANY
     return merged[0] if len(merged) == 1 else Options(tuple(merged))
 
 

@@ -15,7 +15,7 @@ from jitlens.tracing import containers, gathering, iteration, merging
 from jitlens.tracing.growing import NeedsItems
 from jitlens.tracing.rules import NotHandled, composite, intrinsic
 from jitlens.tracing.tracer import Tracer
-from jitlens.tracing.values import UNBOUND, Local, Stream, evaluate, is_dynamic_list, is_static
+from jitlens.tracing.values import UNBOUND, Local, Stream, evaluate, is_dynamic_list, is_static, retuple
 
 
 def _own(thing: Any) -> Local:
@@ -106,6 +106,13 @@ def _remove(own: Any, wanted: Any, /) -> None:
     if wanted not in own:
         raise ValueError("list.remove(x): x not in list")
     own.pop(own.index(wanted))
+
+
+@intrinsic("tuple._replace", splits=False)
+def _replace(t: Tracer, record: Any, /, **changes: Any) -> Any:
+    if not changes.keys() <= set(record._fields):
+        raise NotHandled
+    return retuple(record, (changes.get(name, old) for name, old in zip(record._fields, record)))
 
 
 def _ranking(keys: list[Any], reverse: Any) -> np.ndarray:

@@ -65,6 +65,7 @@ def body_of(node: Definition) -> list[ast.stmt]:
 class Scope:
     locals: frozenset[str]
     globals: frozenset[str] = frozenset()
+    is_generator: bool = False
     first: str | None = None  # the parameter that `super()` takes for the instance
 
 
@@ -76,9 +77,13 @@ def scope_of(node: Definition) -> Scope:
         }
         parameters = {n.arg for n in own_nodes([node.args]) if isinstance(n, ast.arg)}
         names = (parameters | bound_names(body)) - set(declared)
+        is_generator = any(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in own)
         first = next((arg.arg for arg in (*node.args.posonlyargs, *node.args.args)), None)
         scope = Scope(
-            frozenset(names), frozenset(n for n, kind in declared.items() if kind is ast.Global), first
+            frozenset(names),
+            frozenset(n for n, kind in declared.items() if kind is ast.Global),
+            is_generator,
+            first,
         )
         node.__dict__["jitlens_scope"] = scope
     return node.__dict__["jitlens_scope"]

@@ -141,9 +141,8 @@ def _on_objects(t: Tracer, name: str, *operands: Any) -> Any:
         return evaluate(getattr(operator, name), *operands)
     first, last = operands[0], operands[-1]
     if containers.is_sequence(first) or containers.is_sequence(last):
-        if name in ("eq", "ne") and iteration.sequence_type(first) is iteration.sequence_type(last):
-            equal = _sequences_equal(t, containers.items(t, first), containers.items(t, last))
-            return equal if name == "eq" else numbers.apply("not_", equal)
+        if name in numbers.COMPARISONS and iteration.sequence_type(first) is iteration.sequence_type(last):
+            return _compare_sequences(t, name, containers.items(t, first), containers.items(t, last))
         if name in ("add", "mul"):
             return containers.combine(t, name, first, last)
     if name == "mod" and isinstance(first, str) or name == "add" and all(map(text.is_text, operands)):
@@ -159,11 +158,20 @@ def _on_objects(t: Tracer, name: str, *operands: Any) -> Any:
     )
 
 
-def _sequences_equal(t: Tracer, a: list[Any], b: list[Any]) -> Any:
-    equal: Any = len(a) == len(b)
-    for x, y in zip(a, b):
-        equal = numbers.both(equal, truth(t, apply(t, "eq", x, y)))
-    return equal
+def _compare_sequences(t: Tracer, name: str, a: list[Any], b: list[Any]) -> Any:
+    """The first items that differ decide, and else the lengths."""
+    if name in ("eq", "ne") and len(a) != len(b):
+        return name == "ne"
+
+    def decide(end: Join, x: Any, y: Any) -> None:
+        t.flow.leave(end, name == "ne" if name in ("eq", "ne") else apply(t, name, x, y))
+
+    def compare(end: Join) -> Any:
+        for x, y in zip(a, b):
+            t.flow.branch(x is y or truth(t, apply(t, "eq", x, y)), lambda: None, partial(decide, end, x, y))
+        return getattr(operator, name)(len(a), len(b))
+
+    return t.flow.scope(compare)
 
 
 def in_place(t: Tracer, name: str, target: Any, other: Any) -> Any:

@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import jitlens.numpy_api  # noqa: F401  (registers the rules)
 from jitlens.errors import Location, NeedsConstant, Untraceable, too_deep
 from jitlens.ir import rewrite
 from jitlens.ir.alias import Aliases
 from jitlens.ir.graph import CALL, RETURN, Block, Graph, Op, Trait, Value, leaves_early
-from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names  # noqa: F401  (these register handlers and rules)
+from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names, patterns, streams  # noqa: F401  (these register handlers and rules)
 from jitlens.tracing.flow import Diverted
 from jitlens.tracing.growing import Grows
 from jitlens.tracing.inputs import History, Plan, Retrace
@@ -140,9 +139,11 @@ def trace_call(function: Any, args: guards.Arguments, keywords: Sequence[str], h
         node, frame, variables = calls.prepare(
             t, own, tuple(values[:count]), dict(zip(keywords, values[count:]))
         )
+        if frame.scope.is_generator:
+            raise Untraceable(f"{frame.name} is a generator, which compiles only into a loop over it")
         frame.returns = functools.partial(_leave, t)
         t.frames.append(frame)
-        t.flow.state.update({(frame, name): value for name, value in variables.items()})
+        t.flow.state.own.update({(frame, name): value for name, value in variables.items()})
         t.run_all(names.body_of(node))
         _leave(t, None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import dis
+import inspect
 import linecache
 import site
 import sysconfig
@@ -61,8 +62,8 @@ def own_definition(code: CodeType) -> Definition:
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
-    if code.co_flags & 0x2A0:  # generator, coroutine or asynchronous generator
-        raise Untraceable(f"{code.co_name} is a generator or coroutine")
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise Untraceable(f"{code.co_name} is a coroutine")
     remedy = "Define it in a file or a notebook cell, and reload the module after editing the file."
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if not text:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +14,7 @@ from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
 from jitlens.ir import template
 from jitlens.ir.graph import RAISE, Value
 from jitlens.ops import effects, indexing, numbers
-from jitlens.tracing import attributes, calls, containers, iteration, names, operators
+from jitlens.tracing import attributes, calls, containers, guards, iteration, names, operators
 from jitlens.tracing.expressions import OPERATORS, condition, operate, subscript
 from jitlens.tracing.flow import Assigned, Join
 from jitlens.tracing.tracer import Place, Tracer, handles
@@ -141,6 +143,28 @@ def _delete(t: Tracer, node: ast.Delete) -> None:
             raise Untraceable("`del` runs in Python")
         t.load(target.id)
         t.set(key, UNBOUND)
+
+
+@handles(ast.Import, ast.ImportFrom)
+def _import(t: Tracer, node: ast.Import | ast.ImportFrom) -> None:
+    """In a function, importing what is already loaded is only an assignment."""
+
+    def module(name: str) -> Any:
+        where = guards.Item(name, guards.fixed("sys.modules", sys.modules), name)
+        if not isinstance(found := t.inputs.pin(where), ModuleType):
+            raise Untraceable(f"it loads the module {name}", transient=True)
+        return found
+
+    if t.frame.name == "<module>" or getattr(node, "level", 0):
+        raise Untraceable("an import runs in Python")
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            if (found := attributes.find(t, module(node.module or ""), alias.name)) is UNBOUND:
+                raise Untraceable(f"it loads {alias.name}", transient=True)
+            t.store(alias.asname or alias.name, found)
+        else:
+            found, package = module(alias.name), alias.name.partition(".")[0]
+            t.store(alias.asname or package, found if alias.asname else module(package))
 
 
 @handles(ast.If)

@@ -298,11 +298,8 @@ class Tracer:
 
 
 _SYNTAX: dict[type, str] = {
-    ast.Import: "an import",
-    ast.ImportFrom: "an import",
     ast.ClassDef: "a class definition",
     ast.Try: "a `try` statement",
-    ast.Match: "a `match` statement",
     ast.Set: "a set",
     ast.SetComp: "a set",
 }

@@ -132,6 +132,7 @@ class Frame:
     trusted: bool = False  # one of our own definitions of a NumPy function, which needs no guards
     captured: bool = False  # whether a function defined here may outlive the call
     returns: Any = None  # what to call with the value of a `return`
+    yields: Callable[[Any], None] | None = None
     loops: list[Any] = field(default_factory=list)  # for each open loop, what `break` and `continue` call
 
 
