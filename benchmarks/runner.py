@@ -99,3 +99,6 @@ def warm_up_compiler() -> None:
         return x + 1.0
 
     jitlens.function(increment)(np.zeros(4))
+    # Until glibc has seen a large block freed, it returns temporaries to the system, and NumPy pays for fresh
+    # pages in every call. That would flatter jitlens, which makes few temporaries.
+    np.empty(30 * 2**20, np.uint8)

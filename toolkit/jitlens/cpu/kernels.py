@@ -175,7 +175,7 @@ class _Blocked:
         f, host = self.f, self.host
         finishes = [self._start_partial(nest) for nest in self.partials]
         inner = self._function()
-        args, code = f.words(inner.captured), Reg("ptr", f"@{inner.f.name}")
+        args, code = f.words(inner.captured), Reg("ptr", f"@{f.module.merged(inner.f).name}")
 
         def several_blocks() -> None:
             cost = host.size(schedule.cost(self.kernel.op))

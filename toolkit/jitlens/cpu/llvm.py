@@ -38,11 +38,19 @@ class Module:
     def __init__(self) -> None:
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
+        self._by_code: dict[str, Function] = {}
         self.objects: list[Any] = []  # whose addresses are in the code
 
     def function(self, name: str, result: str, params: dict[str, str], linkage: str = "") -> Function:
         self.functions.append(Function(self, name, result, params, linkage))
         return self.functions[-1]
+
+    def merged(self, function: Function) -> Function:
+        """An earlier function with the same code as this finished one, which is then dropped, or else itself."""
+        twin = self._by_code.setdefault(str(function).replace(f"@{function.name}(", "@(", 1), function)
+        if twin is not function:
+            self.functions.remove(function)
+        return twin
 
     def constant(self, thing: Any) -> Reg:
         """The address of a Python object, which then lives as long as the code."""
