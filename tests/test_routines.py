@@ -58,6 +58,16 @@ def test_lengths_that_depend_on_which_argument_is_longer(native):
             assert_same(actual, expected)
 
 
+def test_a_length_that_no_trial_could_vary_is_not_taken_for_a_constant():
+    def joined(a, limit):
+        kept = a[a < limit]
+        return np.concatenate((a[:1], kept), out=np.empty(len(kept) + 1, complex))
+
+    a, compiled = np.arange(30.0), jl.function(joined)
+    for limit in (9.0, 20.0):
+        assert_same(compiled(a, limit), joined(a, limit))
+
+
 def test_a_switch_that_is_computed_does_not_fix_the_type():
     def total(a):
         return np.median(a, keepdims=a[0] > 0)

@@ -67,7 +67,12 @@ def size(value: Any) -> Any:
 
 
 def items_of(t: Tracer, sequence: Any) -> tuple[Any, ...]:
-    if containers.is_dynamic_list(sequence):
+    is_long = (
+        isinstance(sequence, Value)
+        and sequence.ndim
+        and sequence.shape[0] not in range(containers.MAX_UNROLLED)
+    )
+    if is_long or containers.is_dynamic_list(sequence):
         raise NotHandled
     return tuple(containers.items(t, sequence))
 

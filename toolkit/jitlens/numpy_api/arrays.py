@@ -11,7 +11,7 @@ from jitlens.errors import WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.builder import as_value
 from jitlens.ir.graph import BOOL, Value
-from jitlens.ir.sizes import product
+from jitlens.ir.sizes import at_most, product
 from jitlens.numpy_api.arguments import axis_of, decline, dtype_of, order_of
 from jitlens.ops import elementwise, memory, numbers, views
 from jitlens.tracing import containers, operators
@@ -28,6 +28,7 @@ pure(
     np.issubdtype,
     np.broadcast_shapes,
 )
+_CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 
 
 def _value(t: Tracer, a: Any) -> Value:
@@ -106,10 +107,12 @@ def _item_at(a: Any, first: Any, /, *rest: Any) -> Any:
 
 
 @intrinsic("ndarray.astype", np.astype)
-def _astype(t: Tracer, a: Any, /, dtype: Any, order: Any = "K", *, copy: Any = True) -> Any:
-    if not isinstance(a, Value):
-        raise NotHandled
+def _astype(
+    t: Tracer, a: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
+) -> Any:
     dtype = dtype_of(t, dtype, np.dtype(float))
+    if not isinstance(a, Value) or casting not in _CASTINGS or not np.can_cast(a.dtype, dtype, casting):
+        raise NotHandled
     if not a.is_array:
         return memory.cast(a, dtype)
     return _array(t, a, dtype, copy=t.constant(copy, "`copy`") or None, order=order)
@@ -117,7 +120,14 @@ def _astype(t: Tracer, a: Any, /, dtype: Any, order: Any = "K", *, copy: Any = T
 
 @intrinsic(np.array)
 def _array(
-    t: Tracer, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
+    t: Tracer,
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: Any = False,
+    ndmin: Any = 0,
 ) -> Value:
     dtype, copy = dtype_of(t, dtype), t.constant(copy, "`copy`")
     is_array = operators.is_array(object)
@@ -127,20 +137,14 @@ def _array(
         object = memory.cast(object, dtype)
     array = object if is_array else containers.to_array(t, object, dtype)
     wanted = order_of(t, order, array.ndim, array)
-    if (
-        order in ("C", "F")
-        and array.ndim
-        and not array.array.dense
-        and views.known_layout(array) is None
-        and not copy
-    ):
-        if dtype in (None, array.dtype):  # whether it is contiguous shows only at run time
-            return views.ask_numpy(
+    dense = array.array.dense
+    fits = order in ("K", "A", None) or (dense and layout.tidy(array.shape, wanted) == array.array.order)
+    if not fits and not copy and dtype in (None, array.dtype) and views.known_layout(array) is None:
+        if not dense or sum(at_most(2, n) for n in array.shape) < 2:  # only the run can tell whether it fits
+            array = views.ask_numpy(
                 "asarray", lambda a, *_: np.asarray(a, order=order), array, array.shape, wanted
             )
-    fits = order in ("K", "A", None) or (
-        array.array.dense and layout.tidy(array.shape, wanted) == array.array.order
-    )
+            fits = True
     if (copy and is_array) or not fits or (dtype is not None and dtype != array.dtype):
         array = memory.cast(array, dtype or array.dtype, wanted)
     missing = t.constant(ndmin, "`ndmin`") - array.ndim

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitlens.ir.builder import as_value
-from jitlens.ir.graph import Value
+from jitlens.ir.graph import INT, Value
 from jitlens.numpy_api.arguments import constant, decline, dtype_of, order_of, shape_of, size
-from jitlens.ops import memory, numbers
+from jitlens.ops import memory
 from jitlens.tracing import containers
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
@@ -27,7 +27,7 @@ def _new(t: Tracer, shape: Any, value: Any, dtype: Any, order: Any, like: Value 
     if value is None:
         return memory.empty(type)
     value = as_value(containers.operand(t, value))
-    return memory.fill(type, memory.storable(value, type.dtype) if value.type == numbers.INT else value)
+    return memory.fill(type, memory.storable(value, type.dtype) if value.type == INT else value)
 
 
 for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
@@ -68,8 +68,15 @@ def iota(length: Any) -> Any:
 intrinsic(iota)(lambda t, length: memory.iota(t.size(length)))
 
 
+def _wraps_soon(number: Any) -> Any:
+    """NumPy subtracts the bounds of a range in their own dtype."""
+    return isinstance(number, (np.unsignedinteger, np.int8, np.int16))
+
+
 @composite(np.arange)
 def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if stop is not None and any(_wraps_soon(bound) for bound in (start, stop, step)):
+        decline()
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     kind = np.result_type(np.intp, np.asarray(start).dtype, np.asarray(stop).dtype, np.asarray(step).dtype)
@@ -185,11 +192,11 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 def _grid_lines(key: Any) -> Any:
     """The points along each axis of `mgrid[key]` for a tuple of slices."""
-    counts, steps, kind = [], [], np.dtype(np.intp)
+    counts, steps, numbers = [], [], [0]
     for part in key:
         start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
         if isinstance(step, complex):
-            count, kind = int(abs(constant(step))), np.result_type(kind, 1.0)
+            count = int(abs(constant(step)))
             step = (part.stop - start) / float(count - 1) if count != 1 else 1.0
         else:
             count = (
@@ -199,10 +206,11 @@ def _grid_lines(key: Any) -> Any:
             )
         if count < 0:
             raise ValueError("negative dimensions are not allowed")
-        kind = np.result_type(kind, start, part.stop, step)
+        numbers += [start, part.stop, step]
         counts.append(count)
         steps.append((start, step))
-    if kind not in (np.dtype(np.intp), np.dtype(float)):
+    kind = np.result_type(*numbers)
+    if kind != np.intp and kind.kind != "f":
         decline()
     return np.meshgrid(
         *[iota(n).astype(kind) * step + start for n, (start, step) in zip(counts, steps)],

@@ -45,6 +45,14 @@ def _require(t: Tracer, holds: Any, message: str) -> None:
     effects.check(numbers.convert(bool, operators.truth(t, holds)), lambda: ValueError(message))
 
 
+def _count(counts: Any, positions: Any, weights: Any) -> None:
+    if weights is None:
+        add_at(counts, positions, 1)
+    else:
+        with np.errstate(all="ignore"):  # NumPy sums weights outside of any ufunc, so it gives no warnings
+            add_at(counts, positions, weights.reshape(-1))
+
+
 @composite(np.bincount)
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x = np.asarray(x)
@@ -69,7 +77,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     counts = np.zeros(
         max(int(largest) + (len(x) > 0), size(int(minlength))), np.intp if weights is None else float
     )
-    add_at(counts, x.astype(np.intp), 1 if weights is None else weights)
+    _count(counts, x.astype(np.intp), weights)
     return counts
 
 
@@ -111,5 +119,5 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     )
     position = guess - (a < picked(edges, guess)) + ((a >= picked(edges[1:], guess)) & (guess != bins - 1))
     counts = np.zeros(bins + 1, np.intp if weights is None else float)  # the last is for what lies outside
-    add_at(counts, np.where(inside, position, bins), 1 if weights is None else weights.reshape(-1))
+    _count(counts, np.where(inside, position, bins), weights)
     return counts[:-1].copy(), edges

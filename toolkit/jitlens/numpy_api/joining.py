@@ -22,6 +22,7 @@ from jitlens.numpy_api.arguments import (
     size,
 )
 from jitlens.numpy_api.statistics import along
+from jitlens.numpy_api.ufuncs import deliver
 from jitlens.ops import memory, numbers, reshaping, views
 from jitlens.tracing.containers import as_array
 from jitlens.tracing.rules import NotHandled, composite, intrinsic
@@ -44,7 +45,9 @@ def _joined_order(parts: list[Value]) -> list[int]:
 
 
 @intrinsic(np.concatenate)
-def _concatenate(t: Tracer, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Value:
+def _concatenate(t: Tracer, arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Value:
+    if out is not None and dtype is not None:
+        raise NotHandled
     parts = [as_array(t, a) for a in items_of(t, arrays)]
     if axis is None:
         parts, axis = [reshaping.flatten(a) for a in parts], 0
@@ -67,7 +70,7 @@ def _concatenate(t: Tracer, arrays: Any, /, axis: Any = 0, *, dtype: Any = None)
         starts = [start if k == axis else 0 for k in range(a.ndim)]
         memory.assign(views.view(result, starts, a.shape, [(k, k, 1) for k in range(a.ndim)]), a)
         start += a.shape[axis]
-    return result
+    return deliver(result, out)
 
 
 def _each(function: Any, arrays: Any) -> Any:

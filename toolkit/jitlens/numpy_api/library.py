@@ -23,19 +23,19 @@ from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import External, Local, retuple
 
 # The values in their arguments decide the shapes of their results.
-_BY_VALUE = """arange argwhere bincount compress delete diag_indices extract geomspace histogram histogram2d
-    histogram_bin_edges histogramdd insert intersect1d linalg.lstsq linspace logspace pad repeat resize
-    setdiff1d setxor1d tile tril_indices triu_indices union1d unique unique_all unique_counts unique_inverse
-    unique_values"""
-_BY_SHAPE = """all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal array_equiv
-    average bartlett blackman block choose clip column_stack concatenate convolve corrcoef correlate
-    count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum diag_indices_from diff digitize dot
-    dstack ediff1d einsum fix gradient hamming hanning hstack i0 inner interp isclose isin isneginf isposinf
-    kaiser kron lexsort matvec max mean median min nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax
-    nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar packbits partition
-    percentile polyadd polyder polyfit polyint polysub polyval prod quantile ravel_multi_index roll round
-    searchsorted select sort sort_complex stack std sum take take_along_axis trapezoid unpackbits
-    unravel_index unwrap vander var vecdot vecmat vstack"""
+_BY_VALUE = """arange argwhere bincount compress delete diag_indices extract eye geomspace histogram
+    histogram2d histogram_bin_edges histogramdd insert intersect1d linalg.lstsq linspace logspace pad repeat
+    resize setdiff1d setxor1d tile tril_indices triu_indices union1d unique unique_all unique_counts
+    unique_inverse unique_values"""
+_BY_SHAPE = """all allclose amax amin angle any append argmax argmin argpartition argsort around array_equal
+    array_equiv average bartlett blackman block choose clip column_stack concatenate convolve corrcoef
+    correlate count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum diag_indices_from diff
+    digitize dot dstack ediff1d einsum fix gradient hamming hanning hstack i0 inner interp isclose isin
+    isneginf isposinf kaiser kron lexsort matmul matvec max mean median min nan_to_num nanargmax nanargmin
+    nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
+    nanvar packbits partition percentile polyadd polyder polyfit polyint polysub polyval prod quantile
+    ravel_multi_index roll round searchsorted select sort sort_complex stack std sum take take_along_axis
+    trapezoid unpackbits unravel_index unwrap vander var vecdot vecmat vstack"""
 _LINALG = """cholesky cond cross det eigh eigvalsh inv matrix_norm matrix_power matrix_rank multi_dot norm outer
     pinv qr slogdet solve svd svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm"""
 _FFT = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"

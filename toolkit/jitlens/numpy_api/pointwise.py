@@ -48,17 +48,13 @@ def _angle(z: Any, deg: Any = False) -> Any:
 
 @composite(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    b = (
-        float(b)
-        if isinstance(b, int)
-        else b
-        if isinstance(b, (float, complex))
-        else np.asarray(b, np.result_type(np.asarray(b), 1.0))
-    )
+    a = a if isinstance(a, (int, float, complex)) else np.asarray(a)
+    if isinstance(b, int):
+        b = float(b)
+    elif not isinstance(b, (float, complex)):
+        b = np.asarray(b, np.result_type(np.asarray(b), 1.0))
     with np.errstate(invalid="ignore"):
-        close = np.less_equal(np.abs(np.subtract(a, b)), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(
-            a, b
-        )
+        close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(a, b)
     return close | np.isnan(a) & np.isnan(b) if constant(equal_nan) else close
 
 
@@ -75,16 +71,22 @@ def _array_equal(a1: Any, a2: Any) -> Any:
 
 @composite(np.nan_to_num)
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = np.asarray(x)
-    if x.dtype.kind != "f" or any(isinstance(value, np.ndarray) for value in (nan, posinf, neginf)):
+    if any(isinstance(value, np.ndarray) for value in (nan, posinf, neginf)):
         decline()
+    x = np.asarray(x)
+    if x.dtype.kind == "f" and constant(copy):
+        x = _finite(x, nan, posinf, neginf)
+    else:
+        x = x.copy("K") if constant(copy) else x
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,) if x.dtype.kind == "f" else ():
+            part[...] = _finite(part, nan, posinf, neginf)
+    return x if x.ndim else x[()]
+
+
+def _finite(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     kind, limits = x.dtype.type, np.finfo(x.dtype)
     high, low = limits.max if posinf is None else kind(posinf), limits.min if neginf is None else kind(neginf)
-    result = np.where(np.isnan(x), kind(nan), np.where(x == np.inf, high, np.where(x == -np.inf, low, x)))
-    if not constant(copy):
-        x[...] = result
-        result = x
-    return result if x.ndim else result[()]
+    return np.where(np.isnan(x), kind(nan), np.where(x == np.inf, high, np.where(x == -np.inf, low, x)))
 
 
 @composite(np.polyval)

@@ -26,9 +26,17 @@ def _reversed_axes(a: Value) -> Value:
     return views.rearrange(a, range(a.ndim)[::-1])
 
 
+def _is_numpy_scalar(a: Any) -> bool:
+    """These have methods of their own, which give a scalar again where no axis is added."""
+    return isinstance(a, np.generic) or (isinstance(a, Value) and not a.is_array and not a.is_python)
+
+
 @intrinsic(np.reshape)
 def _reshape(t: Tracer, a: Any, /, shape: Any, order: Any = "C") -> Value:
-    a, shape = as_array(t, a), shape_of(t, shape)
+    shape = shape_of(t, shape)
+    if _is_numpy_scalar(a) and not shape:
+        return a
+    a = as_array(t, a)
     if t.constant(order, "the order") not in ("C", "F"):
         raise NotHandled
     return (
@@ -65,6 +73,8 @@ def _flatten(a: Any, order: Any = "C") -> Any:
 
 @intrinsic(np.transpose, np.permute_dims)
 def _transpose(t: Tracer, a: Any, axes: Any = None) -> Value:
+    if _is_numpy_scalar(a) and axes is None:
+        return a
     a = as_array(t, a)
     if axes is not None and len(axes := axes_of(t, axes, a.ndim)) != a.ndim:
         raise WouldRaise(ValueError("axes don't match array"))
@@ -108,6 +118,8 @@ def _expand_dims(t: Tracer, a: Any, axis: Any) -> Value:
 
 @intrinsic(np.squeeze, "ndarray.squeeze")
 def _squeeze(t: Tracer, a: Any, axis: Any = None) -> Value:
+    if _is_numpy_scalar(a) and axis is None:
+        return a
     a = as_array(t, a)
     ones = [numbers.apply("eq", n, 1) for n in a.shape]
     if axis is None and not all(isinstance(one, bool) for one in ones):
@@ -233,11 +245,15 @@ composite(np.fliplr)(lambda m: np.flip(m, 1))
 
 
 @composite(np.rot90)
-def _rot90(m: Any, k: Any = 1) -> Any:
-    k = constant(k) % 4
-    if k % 2:
-        return np.flip(m, 1).swapaxes(0, 1) if k == 1 else np.flip(np.swapaxes(m, 0, 1), 1)
-    return np.flip(m, (0, 1)) if k else np.asarray(m)[:, :]
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    k, (first, second) = constant(k) % 4, constant(axes)
+    if np.ndim(m) < 2 or first == second or not (0 <= first < np.ndim(m) and 0 <= second < np.ndim(m)):
+        decline()
+    if k == 1:
+        return np.flip(m, second).swapaxes(first, second)
+    if k == 3:
+        return np.flip(np.swapaxes(m, first, second), second)
+    return np.flip(m, (first, second)) if k else np.asarray(m)[:]
 
 
 @composite(np.roll)

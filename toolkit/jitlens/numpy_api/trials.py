@@ -153,8 +153,10 @@ def _first_accepted(
     routine: Callable[..., Any], operands: Sequence[Value], cases: Cases
 ) -> tuple[_Setting, bool, Any]:
     whole = [value for value in operands if value.dtype.kind in "iu" and value.ndim]
+    rising = {value: k for k, value in enumerate((v for v in operands if not v.ndim), 1)}
+    others = [dict.fromkeys(whole, 1), dict.fromkeys(whole, 0), rising]
     for lengths, apart in _starts(operands):
-        for values in [{}, dict.fromkeys(whole, 1), dict.fromkeys(whole, 0)][: 3 if whole else 1]:
+        for values in [{}, *filter(None, others)]:
             setting = _Setting(lengths | _pinned(cases), values)
             if (result := _run(routine, operands, setting)) is not None:
                 return setting, apart, result
@@ -199,7 +201,8 @@ def infer(
         trials.append((setting, leaves(result)))
     # A length is traced back to an argument's only where no other number could have decided it.
     counts = any(value.dtype.kind in "iu" and not value.ndim for value in operands)
-    scaled = len(trials) > 1 and trials[1][0].lengths != start.lengths
+    free = [(dim, n) for dim, n in start.lengths.items() if dim not in _pinned(cases)]
+    scaled = any(all(setting.lengths[dim] != n for dim, n in free) for setting, _ in trials)
     traceable = not start.lengths or (apart and scaled and longest <= _KEPT_LENGTH)
     known = (by_shape or not operands) and traceable and not counts
 

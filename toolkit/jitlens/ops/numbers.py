@@ -12,7 +12,7 @@ import numpy as np
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, bind
 from jitlens.ir.graph import BOOL, FLOAT, INT, PYTHON_TYPES, Const, Dim, Op, OpDef, Scalar, Trait, Value
-from jitlens.ir.sizes import Poly, Size, at_most, fits_machine, poly
+from jitlens.ir.sizes import Poly, Size, at_most, decide, fits_machine, poly
 from jitlens.ops import effects
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -59,7 +59,7 @@ def _cannot_fail(name: str, result: Value, operands: list[Value]) -> bool:
         positive = at_most(1, divisor) if integers else isinstance(divisor, Const) and divisor.value != 0
         return positive and (name != "truediv" or all(exact))
     if name == "abs":
-        return result.type != INT or fits_machine(-poly(operands[0]))
+        return fits_machine(-poly(operands[0])) if result.type == INT else operands[0].dtype.kind != "c"
     if name == "int":
         return operands[0].dtype.kind in "biu" and operands[0].dtype != np.uint64
     return name in _NEVER_FAIL or (name == "rshift" and at_most(0, operands[1]))
@@ -108,20 +108,9 @@ def apply(name: str, *operands: Any) -> Any:
     # Python compares an int with a float exactly, without rounding the int first.
     exact = name in COMPARISONS and widest in "fc"
     values = [v if exact and k == "i" else convert(common, v) for v, k in zip(operands, kinds)]
-    if name in COMPARISONS and widest in "bi" and (known := _decide(name, *values)) is not None:
+    if name in COMPARISONS and widest in "bi" and (known := decide(name, *values)) is not None:
         return known
     return emit(name, result, *values)
-
-
-def _decide(name: str, a: Dim, b: Dim) -> bool | None:
-    if name in ("eq", "ne"):
-        if poly(a) == poly(b):
-            return name == "eq"
-        return name == "ne" if at_most(poly(a) + 1, b) or at_most(poly(b) + 1, a) else None
-    if name in ("gt", "ge"):
-        a, b = b, a
-    gap = poly(b) - a - int(name in ("lt", "gt"))
-    return True if at_most(0, gap) else False if at_most(gap, -1) else None
 
 
 def select(condition: Any, a: Any, b: Any) -> Any:
