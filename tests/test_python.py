@@ -49,7 +49,7 @@ def searches(x):
     else:
         k = -k
     for i, (a, b) in enumerate(zip(x, reversed(x), strict=True), start=1):
-        if a > b + 7:
+        if a > b + i:
             break
     else:
         i = None
@@ -260,6 +260,19 @@ def generators(x, size):
         if k == 9:
             break
     return total, [b[0] for b in batches(abs(x), size)]
+
+
+@given(M)
+def starts_as_none(m):
+    previous = total = None
+    for row in m:
+        total = row if total is None else total + row
+        if previous is not None:
+            row -= previous * 0.5
+        previous = row
+    if total is None:
+        return None
+    return np.cumsum(total)
 
 
 @given(X)

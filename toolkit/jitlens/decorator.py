@@ -20,7 +20,7 @@ class Function(functools.partial):  # type: ignore[type-arg]
     It is a `partial` because calling one runs no Python code: once compiled, it points straight at native code.
     """
 
-    __wrapped__: FunctionType
+    __wrapped__: Any
     __qualname__: str
     _overrides: dict[str, Any]
 

@@ -58,7 +58,7 @@ _COMPENSATES_INTEGERS = sys.version_info >= (3, 14)
 
 def number(thing: Any) -> Any:
     """A scalar argument, for which a 0-d array will do."""
-    if not operators.is_numeric(thing) or getattr(thing, "ndim", 0):
+    if not operators.is_numeric(thing) or isinstance(thing, Value) and thing.ndim:
         raise NotHandled
     return memory.unwrap(thing) if isinstance(thing, Value) else thing
 

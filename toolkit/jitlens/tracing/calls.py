@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -327,7 +328,7 @@ def _instantiate(t: Tracer, kind: Any, args: Args, kwargs: Kwargs) -> Any:
         raise _unknown(kind)
     if dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename.startswith("<string"):
         fields = dataclasses.fields(kind)
-        is_plain = kind.__setattr__ is object.__setattr__ or kind.__dataclass_params__.frozen
+        is_plain = kind.__setattr__ is object.__setattr__ or attrgetter("__dataclass_params__.frozen")(kind)
         if (
             not is_plain
             or len(fields) != len(kind.__dataclass_fields__)

@@ -61,6 +61,13 @@ class Join:
     edges: list[Edge] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class RuledOut:
+    """The key under which a state has the options of an `Either` that the tests on its path exclude."""
+
+    tag: Value
+
+
 @dataclass
 class Assigned:
     """What the syntax and earlier traces say about the variables of a loop. It saves tracing the body again."""
@@ -83,6 +90,7 @@ class Flow:
         `resized` hears of a container whose length differs between the states that meet at a join.
         """
         self.builder, self._missing, self._resized = builder, missing, resized
+        self._tests: dict[Value, tuple[Either, set[int]]] = {}  # with the options for which they are true
         self._settled: dict[Hashable, Form] = {}
         self.state = State()
         self.ignored: frozenset[str] = frozenset()  # floating-point errors, inside `np.errstate`
@@ -115,9 +123,31 @@ class Flow:
         if not isinstance(condition, Value) or isinstance(condition, Const):
             return then() if getattr(condition, "value", condition) else otherwise()
         with self._joining(IF, [condition]) as join:
-            for arm in (then, otherwise):
-                self._trace(join, join.before, partial(self._raising_at_run_time, arm))
+            for outcome, arm in ((True, then), (False, otherwise)):
+                self._trace(
+                    join,
+                    self._knowing(condition, outcome, join.before),
+                    partial(self._raising_at_run_time, arm),
+                )
         return self._close(join)
+
+    def test(self, value: Either, holds: Callable[[Any], bool]) -> Any:
+        """`holds(value)`. A branch on the answer knows which options are left in each arm."""
+        passing, answer = {tag for tag, option in value.options.items() if holds(option)}, False
+        for tag in passing:
+            answer = numbers.either(answer, numbers.apply("eq", value.tag, tag))
+        if isinstance(answer, Value):
+            self._tests[answer] = value, passing
+        return answer
+
+    def _knowing(self, condition: Value, outcome: bool, state: State) -> State:
+        while condition.op is not None and condition.op.kind is numbers.PYTHON_OPS["not_"]:
+            condition, outcome = condition.op.operands[0], not outcome
+        if condition not in self._tests:
+            return state
+        value, passing = self._tests[condition]
+        key, failing = RuledOut(value.tag), value.options.keys() - passing
+        return State(state, {key: state.get(key, set()) | (failing if outcome else passing)})
 
     def _raising_at_run_time(self, arm: Callable[[], Any]) -> Any:
         """An error in an arm is only an error if the arm runs."""
@@ -151,7 +181,9 @@ class Flow:
                 else chosen()
             )
 
-        return among(list(found.options.items()))
+        ruled_out = self.state.get(RuledOut(found.tag), ())
+        options = list(found.options.items())
+        return among([option for option in options if option[0] not in ruled_out] or options)
 
     def loop(self, bounds: Sequence[Any], body: Callable[[Any, Join], None], assigned: Assigned) -> None:
         """A `for` over `range(*bounds)`, or an endless loop. `body` gets the index and the loop's head.
@@ -196,7 +228,7 @@ class Flow:
 
     def _guess(self, assigned: Assigned, entry: State) -> dict[Hashable, Form]:
         """Without good guesses, each level of nested loops would double the time that tracing takes."""
-        forms = {}
+        forms: dict[Hashable, Form] = {}
         for keys, arrays in ((assigned.updated, False), (assigned.rebound, True)):
             for key in keys:
                 form = merging.widen(merging.form_of(self._get(entry, key), _always), arrays)
@@ -232,7 +264,9 @@ class Flow:
     def _arriving(self, head: Join, entry: State, forms: dict[Hashable, Form]) -> dict[Hashable, Form]:
         changed = dict.fromkeys(forms if head.edges else ())
         for edge in head.edges:
-            changed |= {key: None for key in edge.state.changed() if key != _RESULT}
+            changed |= {
+                key: None for key in edge.state.changed() if key != _RESULT and type(key) is not RuledOut
+            }
         # An object made by the body is not there at the head, unless a variable carries it.
         return {k: self._form(head, k) for k in changed if k in entry or not isinstance(k, Local)}
 
@@ -346,7 +380,7 @@ class Flow:
         if not edges:
             self.builder.append(op)
             self.terminate(UNREACHABLE, [])
-        keys = {key: None for edge in edges for key in edge.state.changed()}
+        keys = {key: None for edge in edges for key in edge.state.changed() if type(key) is not RuledOut}
         forms = {key: self._form(join, key) for key in keys}
         self._require_lengths(forms, [edge.state for edge in edges])
         self._pass_along(join, {key: form for key, form in forms.items() if not isinstance(form, Kept)})

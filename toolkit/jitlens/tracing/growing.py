@@ -86,11 +86,11 @@ class Lists:
         """Ask for columns that take what `local` holds in any of the `states`, and `more`."""
         if local.kind is not list:
             raise NeedsConstant(f"which entries a {local.kind.__name__} has depends on a loop or a branch")
-        forms = [self._form(self._plain(item, self.flow.state)) for item in more]
+        forms = [self._form(self._plain(item, self.flow.state, [])) for item in more]
         forms += [self.forms[site] for site in local.sites if site in self.forms]
         for state in states:
             if isinstance(contents := state.get(local), tuple):
-                forms += [self._form(self._plain(item, state)) for item in contents]
+                forms += [self._form(self._plain(item, state, [])) for item in contents]
         if not forms:
             raise NeedsItems("never has an item")
         form = reduce(merging.merge, forms)
@@ -98,10 +98,10 @@ class Lists:
             raise NeedsItems("has items of too many kinds or parts")
         raise Grows(local, form)
 
-    def _plain(self, item: Any, state: State, found: list[Local] | None = None) -> Any:
-        """`item` with the contents of each list, dict and instance in its place."""
+    def _plain(self, item: Any, state: State, found: list[Local]) -> Any:
+        """`item` with the contents of each list, dict and instance in its place. These are noted in `found`."""
         if isinstance(item, Local):
-            if isinstance(state[item], Lost) or (found := found if found is not None else []).count(item):
+            if isinstance(state[item], Lost) or item in found:
                 raise NeedsItems(f"holds one {item.kind.__name__} twice")
             found.append(item)
             return Inner((item.kind, self._plain(state[item], state, found)))

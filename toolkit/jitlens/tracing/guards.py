@@ -262,10 +262,14 @@ class IsArray(Guard):
         return f"is a {arrangement} {self.type.dtype}[{sizes}]"
 
 
+def is_writable(array: np.ndarray) -> bool:
+    repeats = any(n > 1 and not stride for n, stride in zip(array.shape, array.strides))
+    return array.flags.writeable and not (repeats and array.size)
+
+
 class IsWritable(Guard):
     def holds(self, thing: Any, args: Arguments) -> bool:
-        repeats = any(n > 1 and not stride for n, stride in zip(thing.shape, thing.strides))
-        return thing.flags.writeable and not (repeats and thing.size)
+        return is_writable(thing)
 
     def expectation(self) -> str:
         return "is writable"

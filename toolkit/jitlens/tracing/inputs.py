@@ -92,7 +92,7 @@ class Inputs:
         self._sizes: dict[Hashable, Value] = {}
         self._handles: dict[Source, Value] = {}
         self._varying: set[Value] = set()
-        self._pinned: set[Hashable] = set()
+        self._pinned: set[Any] = set()
 
     def read(self, where: Source) -> Any:
         if where not in self._read:
@@ -303,12 +303,8 @@ class Inputs:
         arrays = [(at, v, self.sources[v]) for at, v in enumerate(self.graph.body.params) if v.is_array]
         written = [entry for entry in arrays if aliases.is_written(entry[1])]
         for _, _, where in written:
-            if not guards.IsWritable(where).holds(where.load(self.args), self.args):
-                self.guard(
-                    guards.Satisfies(
-                        where, lambda a, w=where: not guards.IsWritable(w).holds(a, ()), "is read-only"
-                    )
-                )
+            if not guards.is_writable(where.load(self.args)):
+                self.guard(guards.Satisfies(where, lambda a: not guards.is_writable(a), "is read-only"))
                 raise WouldRaise(f"it may write to `{where.label}`, which is read-only")
             self.guard(guards.IsWritable(where))
         for (i, _, a), (j, other, b) in itertools.product(written, arrays):

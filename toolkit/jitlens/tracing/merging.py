@@ -86,7 +86,7 @@ def identical(a: Any, b: Any) -> bool:
     return constant and type(a) is type(b) and repr(a) == repr(b)
 
 
-def _take_apart(value: Any) -> tuple[Hashable, tuple[Any, ...]] | None:
+def _take_apart(value: Any) -> tuple[Any, tuple[Any, ...]] | None:
     if isinstance(value, tuple):
         return (type(value), len(value)), tuple(value)
     if isinstance(value, dict):

@@ -246,6 +246,8 @@ def only_element(value: Value, error: Any) -> Value:
 
 def identical(t: Tracer, a: Any, b: Any) -> Any:
     """`a is b`."""
+    if isinstance(a, Either) and (b is None or type(b) is object):
+        return t.flow.test(a, lambda option: option is b)
     if (
         isinstance(a, tuple) != isinstance(b, tuple)
         and not isinstance(a, Either)

@@ -16,6 +16,7 @@ from jitlens.ir.graph import CALL, RETURN, Block, Graph, Op, Trait, Value, leave
 from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names, patterns, streams  # noqa: F401  (these register handlers and rules)
 from jitlens.tracing.flow import Diverted
 from jitlens.tracing.growing import Grows
+from jitlens.tracing.guards import Source
 from jitlens.tracing.inputs import History, Plan, Retrace
 from jitlens.tracing.tracer import Place, Tracer
 from jitlens.tracing.values import UNBOUND, Deferred, Either, Frame
@@ -33,7 +34,7 @@ class Traced:
 
     guards: list[guards.Guard]
     graph: Graph | None = None
-    inputs: list[guards.Source] = field(default_factory=list)
+    inputs: list[Source] = field(default_factory=list)
     refusal: Untraceable | None = None
     reached: int = 0  # how many statements traced
     seconds: float = 0.0
@@ -183,9 +184,9 @@ def _run_fragment(t: Tracer, fragment: Fragment, end: int, reached: list[int]) -
             if t.is_postponed(place) and place.source.label in live and place in t.flow.state:
                 _publish_if_bound(t, place, seen)
         if result is not UNBOUND:
-            place = t.variable(RESULT)
-            assert isinstance(place, Place)
-            t.publish(place, result, seen=seen)
+            target = t.variable(RESULT)
+            assert isinstance(target, Place)
+            t.publish(target, result, seen=seen)
         _leave(t, code)
 
     jumping = liveness.jumping[fragment.block[fragment.start]] if liveness else frozenset()

@@ -89,7 +89,7 @@ def _parse(text: str, file: str) -> tuple[dict[Any, list[Definition]], dict[Any,
         if isinstance(node, ast.Lambda):
             nodes.setdefault(("<lambda>", node.lineno), []).insert(0, node)  # inner ones first
         elif isinstance(node, ast.FunctionDef):
-            nodes[node.name, min(n.lineno for n in (node, *node.decorator_list))] = [node]
+            nodes[node.name, min([node.lineno, *(n.lineno for n in node.decorator_list)])] = [node]
     codes: dict[Any, list[CodeType]] = {}
     for code in nested_code(module):
         codes.setdefault((code.co_name, code.co_firstlineno), []).append(code)

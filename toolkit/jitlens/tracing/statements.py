@@ -155,7 +155,7 @@ def _import(t: Tracer, node: ast.Import | ast.ImportFrom) -> None:
             raise Untraceable(f"it loads the module {name}", transient=True)
         return found
 
-    if t.frame.name == "<module>" or getattr(node, "level", 0):
+    if t.frame.name == "<module>" or isinstance(node, ast.ImportFrom) and node.level:
         raise Untraceable("an import runs in Python")
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):

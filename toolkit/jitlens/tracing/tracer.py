@@ -36,7 +36,7 @@ from jitlens.tracing.values import (
 
 Handler = Callable[["Tracer", Any], Any]
 HANDLERS: dict[type[ast.AST], Handler] = {}
-_SETTERS = {
+_SETTERS: dict[type, str] = {
     guards.Contents: "PyCell_Set",
     guards.Item: "PyDict_SetItem",
     guards.Attribute: "PyObject_SetAttr",
