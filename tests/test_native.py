@@ -304,3 +304,26 @@ def test_linear_systems_use_lapack_and_fail_as_numpy_does(dtype):
         with pytest.raises(np.linalg.LinAlgError, match=message):
             compiled(bad, b)
     assert compiled(a[:0, :0], b[:0])[1].shape == (0, 3)
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_one_dimensional_overlaps_come_out_as_in_numpy(native):
+    def fn(a, b, c):
+        a[:-1:2] = a[:4]
+        b[:4] = b[1::2]
+        c[2, :] = c[:, 1]
+        return a, b, c
+
+    args = np.arange(9.0), np.arange(9), np.arange(16.0).reshape(4, 4)
+    got = jl.function(fn, strict=True, jit_compile=native)(*(x.copy() for x in args))
+    np.testing.assert_equal(got, fn(*args))
+
+
+def test_einsum_follows_the_order_of_its_operands():
+    def fn(t, w):
+        return np.einsum("...j,j", t, w), np.einsum("ijk->ji", t), np.einsum("ijk,k->kij", t, w)
+
+    for t in (whole_numbers(2, 3, 5), np.asfortranarray(whole_numbers(2, 3, 5))):
+        got, want = (f(t, np.ones(5)) for f in (jl.function(fn, strict=True), fn))
+        assert [x.strides for x in got] == [x.strides for x in want]
+        np.testing.assert_equal(got, want)

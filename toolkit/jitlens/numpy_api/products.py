@@ -88,7 +88,7 @@ def _einsum(t: Tracer, subscripts: Any, /, *operands: Any, out: Any = None, opti
         and access.estimate(product(_sizes(arrays, labels).values())) > _PATH_PAYS
     ):
         raise NotHandled
-    return deliver(_contract(arrays, labels, output), out)
+    return deliver(_contract(arrays, labels, output, like_operands=True), out)
 
 
 def _sizes(arrays: list[Value], labels: list[str]) -> dict[str, Dim]:
@@ -104,14 +104,18 @@ def _sizes(arrays: list[Value], labels: list[str]) -> dict[str, Dim]:
     return sizes
 
 
-def _contract(arrays: list[Value], labels: list[str], output: str) -> Value:
+def _contract(arrays: list[Value], labels: list[str], output: str, *, like_operands: bool = False) -> Value:
     sizes = _sizes(arrays, labels)
     for at, term in enumerate(labels):
         for axis, c in enumerate(term):
             if arrays[at].shape[axis] != 1:
                 arrays[at] = reductions.resize(arrays[at], axis, sizes[c])
     as_product = _as_matrix_product(arrays, labels, output, sizes) if len(arrays) == 2 else None
-    return reductions.contract(arrays, labels, output) if as_product is None else as_product
+    return (
+        reductions.contract(arrays, labels, output, like_operands=like_operands)
+        if as_product is None
+        else as_product
+    )
 
 
 def _as_matrix_product(

@@ -108,19 +108,37 @@ def contiguous(array: Value) -> Value:
     )
 
 
-def contract(arrays: Sequence[Value], labels: Sequence[str], output: str) -> Value:
-    """`einsum` with explicit labels, for arrays whose lengths agree or are the constant one."""
+def contract(
+    arrays: Sequence[Value], labels: Sequence[str], output: str, *, like_operands: bool = False
+) -> Value:
+    """`einsum` with explicit labels, for arrays whose lengths agree or are the constant one.
+
+    The result is in C order, or `like_operands`.
+    """
     dtype = np.result_type(*(a.dtype for a in arrays))
     names = list(dict.fromkeys(output + "".join(labels)))
     operand_axes = [tuple(map(names.index, own)) for own in labels]
     sizes: dict[int, Dim] = {}
     for array, axes in zip(arrays, operand_axes):
         sizes.update({axis: n for axis, n in zip(axes, array.shape) if sizes.get(axis, 1) == 1})
-    shape = [sizes[axis] for axis in range(len(output))]
+    shape, order = [sizes[axis] for axis in range(len(output))], None
+    if like_operands:
+        whole = [sizes[axis] for axis in range(len(names))]
+        spread = [
+            views.view(
+                a,
+                [0] * a.ndim,
+                whole,
+                [(own, k, 1) for k, own in enumerate(axes) if a.shape[k] != 1],
+                readonly=True,
+            )
+            for a, axes in zip(arrays, operand_axes)
+        ]
+        order = [axis for axis in layout.common_order(spread, len(names)) if axis < len(output)]
     return bind(
         CONTRACT,
         [memory.as_dtype(a, dtype) for a in arrays],
-        [layout.fresh(dtype, shape) if shape else Scalar(dtype)],
+        [layout.fresh(dtype, shape, order) if shape else Scalar(dtype)],
         subscripts=f"{','.join(labels)}->{output}",
         operand_axes=operand_axes,
         axes=tuple(range(len(output), len(names))),
