@@ -210,14 +210,15 @@ def test_runs_of_an_edited_cell_leak_nothing(monkeypatch):
         trace = run_cell(f"y = x * {next(edits)} + 1", namespace)
         del linecache.cache[trace.regions[0].location.file]
 
-    run()
+    for _ in range(2):  # until the cells of other tests have left the cache
+        run()
     gc.collect()
     count = sys.getrefcount(X)
     assert growth(run, 10) < 10_000
     assert sys.getrefcount(X) == count
 
 
-@pytest.mark.skipif(not os.environ.get("JITLENS_HUGE"), reason="needs 5 GB; set JITLENS_HUGE=1")
+@pytest.mark.skipif(not os.environ.get("JITLENS_HUGE"), reason="needs 3 GB; set JITLENS_HUGE=1")
 def test_more_than_two_to_the_31_elements():
     @jl.function(strict=True)
     def mark(x, places):

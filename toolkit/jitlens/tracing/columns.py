@@ -80,13 +80,12 @@ def _decode(form: Form, columns: Iterator[np.ndarray], shelf: Any, length: int) 
             *_, codes = (next(columns) for _ in slots(form))
             return [shelf.fetch(code) for code in codes.tolist()]
         case Options(options):
-            tags, result = next(columns), [None] * length
+            tags, result = next(columns), np.empty(length, object)
             for tag, option in enumerate(options):
                 places = np.flatnonzero(tags == tag)
                 own = iter([next(columns)[places] for _ in slots(option)])
-                for at, item in zip(places.tolist(), _decode(option, own, shelf, len(places))):
-                    result[at] = item
-            return result
+                result[places] = np.fromiter(_decode(option, own, shelf, len(places)), object, len(places))
+            return result.tolist()
     assert isinstance(form, Parts)
     parts = [_decode(part, columns, shelf, length) for part in form.parts]
     return [_whole(form.kind, row) for row in (zip(*parts) if parts else [()] * length)]

@@ -46,6 +46,9 @@ class Argument(Source):
         return args[self.at]
 
 
+CELLS = Argument("cells", 0)  # a fragment's argument: the cells of its function's variables, all different
+
+
 @dataclass(frozen=True)
 class Fixed(Source):
     value: Any = field(compare=False)

@@ -81,6 +81,10 @@ class Plan:
     unrolls: bool = False
 
 
+def _is_own_cell(thing: External) -> bool:
+    return isinstance(thing.source, guards.Element) and thing.source.parent is guards.CELLS
+
+
 class Inputs:
     def __init__(self, graph: Graph, args: guards.Arguments, history: History, plan: Plan, home: Any) -> None:
         self.graph, self.args, self.history, self.plan, self.home = graph, args, history, plan, home
@@ -89,6 +93,8 @@ class Inputs:
         self.has_exotic_array = False  # so whatever is refused may compile for a plain one
         self._read: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Source, Any]] = {}
+        self._externals: list[External] = []
+        self._own_cells: list[External] = []
         self._sizes: dict[Hashable, Value] = {}
         self._handles: dict[Source, Value] = {}
         self._varying: set[Value] = set()
@@ -133,6 +139,8 @@ class Inputs:
 
     def _remember(self, thing: Any, where: Source, wrapped: Any) -> Any:
         self._objects[id(thing)] = where, wrapped
+        if isinstance(wrapped, External):
+            (self._own_cells if _is_own_cell(wrapped) else self._externals).append(wrapped)
         return wrapped
 
     def _input(self, type: Type, where: Source) -> Value:
@@ -289,14 +297,11 @@ class Inputs:
 
     def distinguish(self, owner: External) -> None:
         """The graph assigns to `owner`, so no other object that it reads may turn out to be the same one."""
-        for where, other in self._objects.values():
-            if (
-                isinstance(other, External)
-                and other is not owner
-                and type(other.example) is type(owner.example)
-            ):
-                if not (isinstance(where, guards.Fixed) and isinstance(owner.source, guards.Fixed)):
-                    self.guard(guards.OtherObject(owner.source, where))
+        others = self._externals + ([] if _is_own_cell(owner) else self._own_cells)
+        for other in others:
+            if other is not owner and type(other.example) is type(owner.example):
+                if not (isinstance(other.source, guards.Fixed) and isinstance(owner.source, guards.Fixed)):
+                    self.guard(guards.OtherObject(owner.source, other.source))
 
     def guard_writes(self, aliases: Aliases) -> None:
         """Every input that is written has to be writable, and overlap no more inputs than it does now."""

@@ -53,6 +53,14 @@ class Context:
     liveness: names.Liveness | None = None
     home: Any = None
 
+    @functools.cached_property
+    def cell_sources(self) -> dict[str, Callable[[], Source]]:
+        return {n: functools.partial(guards.Element, n, guards.CELLS, at) for at, n in enumerate(self.cells)}
+
+    @functools.cached_property
+    def private(self) -> frozenset[str]:
+        return self.scope.locals - self.visible
+
 
 @dataclass(frozen=True)
 class Fragment:
@@ -168,14 +176,13 @@ def trace_fragment(fragment: Fragment, args: guards.Arguments, history: History,
 def _run_fragment(t: Tracer, fragment: Fragment, end: int, reached: list[int]) -> None:
     context = fragment.context
     frame = Frame(context.scope, context.namespace, context.file, context.name)
-    cells = guards.Argument("cells", 0)
-    frame.cells = {n: functools.partial(guards.Element, n, cells, at) for at, n in enumerate(context.cells)}
+    frame.cells = context.cell_sources
     t.frames.append(frame)
     reached[0] = fragment.start
     if fragment.expression is not None:
         _leave(t, Deferred(list, (t.run(fragment.expression),)))
     if not fragment.watched:
-        t.postponed = set(context.scope.locals - context.visible)
+        t.postponed = context.private
     liveness = context.liveness
 
     def leave(code: int, live: frozenset[str], result: Any = UNBOUND) -> NoReturn:

@@ -71,9 +71,7 @@ class Tracer:
         self.converted: dict[Hashable, Value] = {}  # see `containers.converting`
         self._node: ast.AST | None = None
         self.frames: list[Frame] = []
-        self.postponed: set[str] = (
-            set()
-        )  # locals of the region's function that are only published when it ends
+        self.postponed: frozenset[str] = frozenset()  # locals that are only published as the region ends
         self.assigned: dict[Place, None] = {}
         self._read_unassigned: set[Hashable] = set()
 
