@@ -80,7 +80,7 @@ class _Generator(Expressions):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     names["program"](**trial.arguments(0)[0])
-            except (ArithmeticError, LookupError, ValueError, TypeError, AssertionError):
+            except Exception:
                 if not self.chance(0.12):
                     del self.variables[count:]
                     continue
