@@ -6,8 +6,10 @@ import itertools
 import math
 import os
 import threading
+import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,14 @@ from jitlens.cpu import abi
 from jitlens.cpu.llvm import Module
 from jitlens.settings import MAX_THREADS
 
-_names = map("jitlens{}".format, itertools.count())
+_LIBRARIES_PER_LINKER = 16
+_numbers = itertools.count()
 _lock = threading.RLock()
 
 
 @dataclass(frozen=True)
 class Host:
     machine: llvm.TargetMachine
-    jit: Any
     vector_bytes: int
     has_fma: bool
     pause: tuple[str, ...]  # the intrinsic for a spin loop, if there is one
@@ -41,8 +43,7 @@ def host() -> Host:
     )
     is_x86 = triple.startswith("x86")
     width = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
-    jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
-    return Host(machine, jit, width, features.get("fma", not is_x86), ("llvm.x86.sse2.pause",) * is_x86)
+    return Host(machine, width, features.get("fma", not is_x86), ("llvm.x86.sse2.pause",) * is_x86)
 
 
 @cache
@@ -83,15 +84,30 @@ def listing(module: Module, stage: str) -> str:
         return str(parsed) if stage == "llvm" else host().machine.emit_assembly(parsed)
 
 
-def load(module: Module, exports: list[str], support: Any = None) -> Any:
-    """Compile and link. The code stays loaded for as long as the result lives, and is indexed by name."""
+class Library(dict[str, int]):
+    """The addresses of some functions, whose code stays loaded for as long as this lives."""
+
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps about 12 kB for each library that it has ever loaded, so it is replaced now and then."""
+    return llvm.create_lljit_compiler(host().machine, use_jit_link=True)
+
+
+def load(module: Module, exports: list[str], support: Mapping[str, int]) -> Library:
     with _lock:
-        library = llvm.JITLibraryBuilder().add_object_img(host().machine.emit_object(_optimized(module)))
+        builder = llvm.JITLibraryBuilder().add_object_img(host().machine.emit_object(_optimized(module)))
         for name in module.imports():
-            library.import_symbol(name, support[name] if name.startswith("jl_") else abi.address_of(name))
+            builder.import_symbol(name, support[name] if name.startswith("jl_") else abi.address_of(name))
         for name in exports:
-            library.export_symbol(name)
-        return library.add_current_process().link(host().jit, next(_names))
+            builder.export_symbol(name)
+        number = next(_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        loaded = builder.add_current_process().link(linker, f"jitlens{number}")
+    library = Library({name: loaded[name] for name in exports})
+    # The linker has to outlive its code, which the garbage collector's own order would not ensure.
+    weakref.finalize(library, lambda linker: loaded.close(), linker).atexit = False
+    return library
 
 
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

@@ -18,7 +18,7 @@ _FASTCALL_WITH_KEYWORDS = 0x82
 
 @dataclass(frozen=True)
 class Support:
-    library: Any
+    library: machine.Library
     pool: Pool
     method: Any
 
@@ -46,7 +46,7 @@ def support() -> Support:
     pool.define(module)
     for add in (_enter, _python, _numpy_loop, _pairwise, _integers):
         add(module)
-    library = machine.load(module, [function.name for function in module.functions])
+    library = machine.load(module, [function.name for function in module.functions], {})
     handler.allocator[1:] = [library[name] for name in buffers.HANDLER_ROUTINES]
     pool.worker = library["jl_worker"]
     made = Support(
