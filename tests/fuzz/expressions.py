@@ -66,7 +66,7 @@ class Expressions:
 
     def index(self, size):
         position = self.position(size)
-        if self.may_miss and self.chance(0.02):
+        if self.may_miss and self.chance(0.05):
             return self.pick([f"{position} + 1", f"{position} * 2", "k", f"-2 - {position}"])
         return self.pick([position] * 5 + [f"{position} - 1", "-1"])
 

@@ -81,7 +81,7 @@ class _Generator(Expressions):
                 with warnings.catch_warnings(action="ignore"):
                     names["program"](**trial.arguments(0)[0])
             except Exception:
-                if not self.chance(0.12):
+                if not self.chance(0.4):
                     del self.variables[count:]
                     continue
             return [statement]
