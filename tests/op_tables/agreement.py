@@ -50,7 +50,7 @@ def may_run_in_python(expected, error):
 
 def check(row, case):
     """Gives the number of calls that ran as compiled code and returned."""
-    plain, count = row.function(cases.parameters(row)), 0
+    plain, count = row.function(cases.parameters(row), case.form == "loop"), 0
     executors = {
         "op by op": jl.function(plain, strict=True, jit_compile=False),
         "native": jl.function(plain, strict=True),

@@ -22,8 +22,9 @@ ROWS = [
 ROWS += rows("a $ y\nx $ a\ns $ t\ns $ y\nx $ t\nx $ y", each=_OPERATORS, close="c")
 ROWS += rows("o $= b; o", each="+ - * / // % & <<", close="c")
 ROWS += rows("o **= 3; o\no **= 0.5; o", close="fc")
+ROWS += rows("x // -3, x % -3", "bif")
 ROWS += rows("$a\n$s\n$x", each="- + ~")
-ROWS += rows("a $ 3\ns $ 4\nx $ 4\nx $ -3\na $ 300", "biuf", each="// % >> << <")
+ROWS += rows("a $ 3\ns $ 4\nx $ 4\na $ 300", "biuf", each="// % >> << <")
 ROWS += rows(
     """
     a ** b

@@ -39,6 +39,7 @@ FORMS = {
     "empty": Form(sizes=((3, 0, 2),)),
     "0-d": Form(sizes=((1, 1, 1),), rank=0),
     "dynamic": Form(sizes=((3, 5, 2), (4, 19, 2), (2, 9, 3), (1, 1, 1), (0, 0, 1), (5, 2, 2))),
+    "loop": Form(),  # the row runs twice, as the body of a loop
     "mixed": Form(shift=3),
     "mixed-far": Form(shift=7, rank=1),
 }
@@ -64,7 +65,7 @@ def all_cases(row):
     for at, dtype in enumerate(dtypes):
         for label, form in FORMS.items():
             case = Case(dtype, dtypes[(at + form.shift) % len(dtypes)], label)
-            cases.setdefault(tuple(_description(name, case) for name in names), case)
+            cases.setdefault((label == "loop", *(_description(name, case) for name in names)), case)
     return list(cases.values())
 
 

@@ -26,12 +26,15 @@ class Row:
     def names(self):
         return {node.id for node in ast.walk(ast.parse(self.code)) if isinstance(node, ast.Name)}
 
-    def function(self, parameters):
+    def function(self, parameters, looped=False):
         """The row as a function with source, as a notebook cell would define it."""
         *statements, result = self.code.split("; ")
-        lines = [f"def row({', '.join(parameters)}):\n"]
-        lines += [f"    {line}\n" for line in (*statements, f"return {result}")]
-        file, namespace = f"<row {self.code}>", {"__name__": "rows", **NAMESPACE}
+        body = [*statements, f"return {result}"]
+        if looped:
+            trip = [*statements, f"result = {result}", "if trip == 1: return result"]
+            body = ["for trip in range(9):", *(f"    {line}" for line in trip)]
+        lines = [f"def row({', '.join(parameters)}):\n", *(f"    {line}\n" for line in body)]
+        file, namespace = f"<row {self.code}{' in a loop' * looped}>", {"__name__": "rows", **NAMESPACE}
         linecache.cache[file] = 0, None, lines, file
         exec(compile("".join(lines), file, "exec"), namespace)
         return namespace["row"]

@@ -210,7 +210,7 @@ def _grid_lines(key: Any) -> Any:
         counts.append(count)
         steps.append((start, step))
     kind = np.result_type(*numbers)
-    if kind != np.intp and kind.kind != "f":
+    if kind.kind not in "iuf":
         decline()
     return np.meshgrid(
         *[iota(n).astype(kind) * step + start for n, (start, step) in zip(counts, steps)],

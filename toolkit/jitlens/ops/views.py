@@ -29,7 +29,7 @@ def _view(op: Op, shape: tuple[int, ...], source: np.ndarray, *rest: int) -> np.
         return source[(*key, ...)].transpose(op.attrs["sliced"][0]).reshape(shape)
     strides = [0] * len(shape)
     for (axis, source_axis), step in zip(axes, steps):
-        strides[axis] += source.strides[source_axis] * step
+        strides[axis] += source.strides[source_axis] * (step if shape[axis] > 1 else 1)  # it may be huge
     onwards: Any = (*(slice(start, None) for start in starts), ...)
     corner = source[onwards]
     return as_strided(corner, shape, strides, writeable=not op.result.array.readonly)
