@@ -103,6 +103,12 @@ def new_cell(text):
     return text, file
 
 
+def define(lines):
+    text, file = new_cell("def f(x):\n" + "".join(f" {line}\n" for line in lines))
+    exec(compile(text, file, "exec"), namespace := {"np": np})
+    return namespace["f"]
+
+
 def run_cell(text, namespace, **options):
     return record_cell(*new_cell(text), namespace, options, snapshots=False)
 

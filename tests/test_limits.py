@@ -6,15 +6,9 @@ import pytest
 import jitlens as jl
 from jitlens.tracing import flow
 from jitlens.tracing.tracer import Tracer
-from promise import new_cell, picture
+from promise import define, picture
 
 X = np.arange(4.0)
-
-
-def define(lines):
-    text, file = new_cell("def f(x):\n" + "".join(f" {line}\n" for line in lines))
-    exec(compile(text, file, "exec"), namespace := {"np": np})
-    return namespace["f"]
 
 
 def reasons(function):
@@ -66,6 +60,13 @@ def test_a_graph_that_is_too_large_is_cut_up(monkeypatch):
     monkeypatch.setattr("jitlens.ir.builder.MAX_OPS", 100)
     function = define(["for _ in range(2):", *[" x = x * 0.5 + 1"] * 150, "return x"])
     assert "more than 100 ops" in reasons(function)
+
+
+def test_work_that_multiplies_is_cut_short(monkeypatch):
+    monkeypatch.setattr("jitlens.tracing.inputs._FREE_STEPS", 0)
+    helpers = [f"def h{k}(v): return h{k + 1}(v) + h{k + 1}(v)" for k in range(12)]
+    with pytest.raises(jl.TraceError, match="takes too long"):
+        jl.function(define([*helpers, "def h12(v): return v", "return h0(x)"]), strict=True)(X)
 
 
 def test_types_that_never_settle_run_in_python():

@@ -2,13 +2,14 @@
 
 import functools
 import math
+import random
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import jitlens as jl
-from promise import agree, agree_in_part, compilations
+from promise import agree, agree_in_part, compilations, define
 
 X = np.sin(np.arange(100.0)) * 5
 COUNTS = np.arange(100) * 7 % 13
@@ -267,3 +268,54 @@ def test_shared_containers_run_in_python():
         with pytest.raises(jl.TraceError):
             jl.function(program, strict=True)(X.copy())
     agree(remembers_the_last, (X,), strict=False)
+
+
+def test_the_end_of_a_long_list_is_read_in_python():
+    def recent(history, x):
+        return x * history[-1] + sum(history[-3:])
+
+    compiled = agree(recent, ([1.0] * 40, X), ([2.0] * 50, X), ([3.0] * 1000, X), strict=False)
+    assert not jl.trace(compiled, [1.0] * 60, X).python_lines
+    assert "long list" in jl.trace(compiled, [1.0] * 5000, X).python_lines[0].reason
+
+
+STATEMENTS = """
+    A.append(V) | A.append(V) | A += [V, V] | A.extend(B[:2]) | A.insert(i - 3, V) | A.reverse() | A.sort()
+    if A: A.pop() | if len(A) > 3: del A[1] | if A: A[i % len(A)] = V | if V in A: A.remove(V) | A = B[1:]
+    A = [V] | A = [w + 1 for w in B[:9] if w > 0] | if v > 3: A.clear() | if v < -4.9: break | s = s + len(A)
+    if A: s = s + A[-1] | s = s + sum(A[:5]) | if v > 0: continue | A, B = B, A | s = A[i - 5] if i == 7 else s
+"""
+
+
+def random_program(rng):
+    def statement():
+        text = rng.choice(STATEMENTS.strip().replace("\n", "|").split("|")).strip()
+        first, second = rng.sample("ab", 2)
+        return text.replace("A", first).replace("B", second).replace("V", rng.choice(values))
+
+    values = rng.sample(["i", "v", "float(v)", "1", "i * 2**60"], 2)
+    body = [f" {statement()}" for _ in range(rng.randint(2, 5))]
+    start = f"a, b, s = [], [{rng.choice(['', '1, 2', '0.5'])}], 0"
+    return [start, "for i, v in enumerate(x):", *body, "return a, b, s"]
+
+
+def test_random_programs_on_lists():
+    whole = 0
+    for seed in range(12):
+        function = define(random_program(random.Random(seed)))
+        compiled = agree(function, (X[:30],), strict=False, jit_compile=seed % 3 == 0)
+        whole += any(v.traced.graph for variants in compiled.site.variants.values() for v in variants)
+    assert whole >= 8
+
+
+def test_a_list_that_is_returned_twice_is_one_list():
+    @jl.function(strict=True)
+    def twice(x):
+        a, b = [], []
+        for v in x:
+            a.append(v)
+            a, b = b, a
+        return a, b, {"again": a}
+
+    a, b, more = twice(X[:99])
+    assert more["again"] is a and (a, b) == (list(X[1:99:2]), list(X[:99:2]))

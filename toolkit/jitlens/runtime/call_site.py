@@ -67,7 +67,7 @@ class CallSite(Site):
 
     def _never_whole(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if self._plain_calls and _current_scope(_DEFAULT[0]) is self._plain_scope:
+        if self._plain_calls > 0 and _current_scope(_DEFAULT[0]) is self._plain_scope:
             self._plain_calls -= 1
             return self.function(*args, **kwargs)
         try:

@@ -166,6 +166,8 @@ def _of_instance(t: Tracer, thing: Any, kind: type, name: str) -> Any:
         own = t.get(thing).get(name, UNBOUND)
     elif isinstance(thing, External) and not isinstance(inherited, property) and (slot or _has_dict(kind)):
         own = t.get(_instance_place(t, thing, name, slot))
+    if isinstance(own, Either) and inherited is not UNBOUND and not slot:
+        return t.flow.dispatch(lambda found: _bind(t, where, thing, kind) if found is UNBOUND else found, own)
     if own is not UNBOUND or slot:
         defined(t, kind, name)  # a property of that name would come first
         return own

@@ -258,11 +258,10 @@ def _get_item(t: Tracer, thing: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return _slice(t, thing, key)
     key, size = t.size(indexing.as_index(key), direct=False), length(t, thing)
-    if isinstance(thing, External) and (isinstance(key, int) or loop_of(t.builder.block) is None):
-        if isinstance(key, int) and (isinstance(size, int) or 0 <= key < len(thing.example)):
+    if isinstance(thing, External) and isinstance(key, int):
+        if isinstance(size, int) or 0 <= key < len(thing.example):
             return _element(t, thing, key if isinstance(size, Value) else position(key, size), size)
-        if len(thing.example) > MAX_ITEMS:
-            raise Untraceable(f"copying {describe(thing)} does not pay for one item", transient=True)
+    _require_worth_copying(t, thing, size)
     source = stream(t, thing)
     assert source.item is not None and source.length is not None
     at = position(key, size := source.length)
@@ -275,6 +274,20 @@ def is_subscriptable(thing: Any) -> bool:
     return is_container(thing) or isinstance(thing, (Value, Range, range, str))
 
 
+def _require_worth_copying(t: Tracer, sequence: Any, size: Dim) -> None:
+    """A Python loop that looks at the end of its history must not copy all of it on every trip."""
+    if isinstance(sequence, External) and isinstance(size, Value) and loop_of(t.builder.block) is None:
+        short = len(sequence.example) <= MAX_ITEMS
+        text = f"has {'at most' if short else 'more than'} {MAX_ITEMS} items"
+        t.inputs.guard(
+            guards.Satisfies(sequence.source, lambda real: (len(real) <= MAX_ITEMS) == short, text)
+        )
+        if not short:
+            raise Untraceable(
+                f"it reads only a part of the long list `{sequence.source.label}`", transient=True
+            )
+
+
 def _element(t: Tracer, sequence: External, at: Any, size: Dim) -> Any:
     where = sequence.source
     if isinstance(size, Value):
@@ -284,6 +297,7 @@ def _element(t: Tracer, sequence: External, at: Any, size: Dim) -> Any:
 
 def _slice(t: Tracer, thing: Any, key: slice) -> Any:
     bounds, size = tuple(map(t.size, (key.start, key.stop, key.step))), length(t, thing)
+    _require_worth_copying(t, thing, size)
     if sequence_type(thing) is list and (is_dynamic_list(thing) or not is_static((size, bounds))):
         source = stream(t, thing)
         chosen = indexing.read(indexing.select(memory.iota(size), slice(*bounds)))
@@ -295,8 +309,10 @@ def _slice(t: Tracer, thing: Any, key: slice) -> Any:
 
 
 def position(at: Dim, size: Dim) -> Dim:
-    valid = numbers.both(numbers.apply("lt", at, size), numbers.apply("ge", at, numbers.dim(-poly(size))))
-    effects.check(valid, lambda: IndexError("index out of range"))
+    valid = size != 0 and numbers.both(
+        numbers.apply("lt", at, size), numbers.apply("ge", at, numbers.dim(-poly(size)))
+    )
+    effects.check(valid, lambda: IndexError("list index out of range"))
     return memory.index(at, size, 0)
 
 

@@ -27,6 +27,7 @@ _ASSUMED_LENGTH = (
 )
 _SHORT_AXIS = 4
 _LONG_LIST = 32
+_FREE_STEPS, _STEPS_PER_NODE = 40_000, 100
 _BY_IDENTITY = (
     type,
     ModuleType,
@@ -79,6 +80,15 @@ class Plan:
     lists: dict[Hashable, Any] = field(default_factory=dict)  # the form of the items of each growing list
     may_unroll: bool = False  # whether a list grows in a loop that is short enough to unroll instead
     unrolls: bool = False
+    steps: int = 0
+    nodes: set[object] = field(default_factory=set)
+
+    def spend(self, node: object) -> None:
+        """Unrolling, types that multiply and fresh starts all visit the same syntax again. This bounds them."""
+        self.steps += 1
+        self.nodes.add(node)
+        if self.steps > _FREE_STEPS + _STEPS_PER_NODE * len(self.nodes):
+            raise Untraceable("tracing it takes too long", "Give each variable one type.")
 
 
 def _is_own_cell(thing: External) -> bool:

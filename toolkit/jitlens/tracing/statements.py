@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -131,14 +132,18 @@ def _update_elements(t: Tracer, array: Value, key: Any, updated: Callable[[Any],
         t.flow.dispatch(lambda value: indexing.write(selection, value), new)
 
 
+def _delete_item(t: Tracer, owner: Any, key: Any) -> None:
+    if not isinstance(owner, Local) or owner.kind not in (list, dict) or isinstance(key, slice):
+        raise Untraceable("`del` runs in Python")
+    calls.call(t, f"{owner.kind.__name__}.pop", (owner, key), {})
+
+
 @handles(ast.Delete)
 def _delete(t: Tracer, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Subscript):
-            owner, key = t.run(target.value), t.run(target.slice)
-            if isinstance(owner, Local) and owner.kind in (list, dict) and not isinstance(key, slice):
-                calls.call(t, f"{owner.kind.__name__}.pop", (owner, key), {})
-                continue
+            t.flow.dispatch(partial(_delete_item, t), t.run(target.value), t.run(target.slice))
+            continue
         if not isinstance(target, ast.Name) or isinstance(key := t.variable(target.id), Place):
             raise Untraceable("`del` runs in Python")
         t.load(target.id)

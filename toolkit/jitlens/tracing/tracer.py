@@ -17,20 +17,15 @@ from jitlens.ops import effects, numbers
 from jitlens.tracing import growing, guards, merging
 from jitlens.tracing.flow import Flow
 from jitlens.tracing.inputs import History, Inputs, Plan, Retrace
+from jitlens.tracing.outputs import Flattener
 from jitlens.tracing.values import (
     UNBOUND,
-    Deferred,
     Either,
     External,
     Frame,
-    Items,
     Local,
     Lost,
-    Made,
-    Range,
     Symbolic,
-    assemble,
-    describe,
     is_dynamic_list,
 )
 
@@ -86,6 +81,7 @@ class Tracer:
             span = node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
             self.builder.location = Location(frame.file, node.lineno, frame.name, *span, frame.caller)
         try:
+            self.inputs.plan.spend(node)
             if type(node) not in HANDLERS:
                 raise Untraceable(
                     f"{_SYNTAX.get(type(node), f'`{type(node).__name__}` syntax')} runs in Python"
@@ -252,47 +248,8 @@ class Tracer:
         return value
 
     def flatten(self, value: Any, seen: Any = None) -> tuple[template.Template, list[Value]]:
-        """How to make the real object. Lists and dicts can only be made once, so they need a set of those `seen`."""
-        operands: dict[Value, int] = {}
-
-        def leaf(operand: Value) -> int:
-            return operands.setdefault(operand, len(operands))
-
-        def group(items: Iterable[Any], make: Any = None) -> template.Group:
-            return template.Group(tuple(map(visit, items)), make)
-
-        def visit(thing: Any) -> template.Template:
-            if isinstance(thing, Value):
-                return template.Leaf(leaf(thing))
-            if isinstance(thing, Made):
-                return visit(thing.value)
-            if isinstance(thing, External):
-                return template.Leaf(leaf(self.inputs.handle(thing)))
-            if isinstance(thing, tuple):
-                return group(thing, None if type(thing) is tuple else type(thing)._make)  # type: ignore[attr-defined]
-            if isinstance(thing, (slice, Range)):
-                kind = slice if isinstance(thing, slice) else range
-                return group((thing.start, thing.stop, thing.step), lambda parts: kind(*parts))
-            if isinstance(thing, Deferred):
-                return group(thing.parts, thing.make)
-            if isinstance(thing, Either):
-                options = [thing.options.get(tag) for tag in range(max(thing.options) + 1)]
-                return template.Choice(leaf(thing.tag), tuple(map(visit, options)))
-            if isinstance(thing, Local) and seen is not None and thing not in seen and not thing.frozen:
-                seen.add(thing)
-                contents = self.get(thing)
-                if isinstance(contents, Items):
-                    return visit(growing.as_deferred(contents))
-                if thing.kind is list:
-                    return group(contents, list)
-                return group(contents.values(), partial(assemble, thing.kind, tuple(contents)))
-            if isinstance(thing, Lost) and thing.reason:
-                raise Untraceable(f"a value {thing.reason}")
-            if isinstance(thing, Symbolic):
-                raise Untraceable(f"{describe(thing)} is made here and lives on, so Python has to make it")
-            return template.Literal(thing)
-
-        return visit(value), list(operands)
+        """How to make the real object. A list or dict can only be made once, so they need a set of those `seen`."""
+        return Flattener(self.flow, self.inputs, seen).flatten(value)
 
 
 _SYNTAX: dict[type, str] = {
