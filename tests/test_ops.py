@@ -29,6 +29,8 @@ CORNERS = [
     ("s ** 0.5", "f4", "C"),
     ("x ** 3", "c16", "C"),
     ("np.array_equal(s, t)", "c8", "dynamic"),
+    ("v[x + x]", "i8", "C"),
+    ("A[2**62", "f8", "C"),
     ("x == y", "c16 i8", "C"),
     ("np.real(a)", "?", "C"),
     ("np.where(a, x, b)", "c8", "strided"),

@@ -110,6 +110,8 @@ ROWS += rows(
     close="c",
 )
 
+ROWS += rows("v[x + x]", "i")
+
 # Shapes
 ROWS += rows(
     """

@@ -44,6 +44,8 @@ def index_error(index: int, size: int, axis: int) -> IndexError:
 
 
 def _index(op: Op, index: int, size: int) -> int:
+    if abs(index) > INT64_MAX:
+        np.empty(0)[index]  # NumPy raises one error or another, depending on how large it is
     if not -size <= index < size:
         raise index_error(index, size, op.attrs["axis"])
     return index % size
