@@ -11,7 +11,6 @@ from fuzz import comparison, worker
 from fuzz.generator import generate
 from fuzz.program import Program
 from fuzz.shrinking import shrink
-from fuzz.smearing import smears
 
 
 @pytest.mark.parametrize("start", range(0, 150, 50))
@@ -70,16 +69,6 @@ def test_the_comparison_notices_a_faulty_compiler(kind, fault, monkeypatch):
 
     monkeypatch.setattr(jl, "function", faulty)
     assert comparison.check(with_body("return a[::-1]\n")).difference.startswith(kind)
-
-
-@pytest.mark.parametrize("assignment", ["t[::2] = t[:5]", "t[1:] = t[:-1]", "t[:5] = t[::2]"])
-def test_only_an_overlap_that_numpy_smears_is_set_aside(assignment):
-    program = with_body(f"t = np.arange(9)\n{assignment}\nreturn t\n")
-    plain, copied = {"t": np.arange(9)}, {"t": np.arange(9)}
-    exec(assignment, plain)
-    exec(assignment + ".copy()", copied)
-    assert smears(program, 0) != np.array_equal(plain["t"], copied["t"])
-    assert comparison.check(program).difference is None
 
 
 def test_the_worker_survives_a_crash_and_a_hang(monkeypatch):

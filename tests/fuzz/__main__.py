@@ -18,12 +18,11 @@ def main():
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to cut down each failure")
     parser.add_argument("--reasons", action="store_true", help="list why programs did not compile whole")
     arguments = parser.parse_args()
-    started, reasons, failed, raised, smeared = time.perf_counter(), Counter(), [], 0, 0
+    started, reasons, failed, raised = time.perf_counter(), Counter(), [], 0
     with Worker() as worker:
         for seed in range(arguments.start, arguments.start + arguments.count):
             verdict = worker.check(program := generate(seed))
             raised += verdict.raised
-            smeared += verdict.smeared
             if verdict.in_python:
                 reasons[re.sub(r"\d+|`.*?`", "_", " ".join(verdict.in_python.split()))] += 1
             if verdict.difference:
@@ -35,7 +34,7 @@ def main():
     print(
         f"{arguments.count} programs in {time.perf_counter() - started:.0f} s, "
         f"{arguments.count - reasons.total()} compiled whole, {raised} raise, "
-        f"{smeared} set aside because NumPy smears an overlap, {len(failed)} differences",
+        f"{len(failed)} differences",
         *failed,
     )
     return bool(failed)

@@ -12,7 +12,6 @@ import jitlens as jl
 from jitlens.records.recorder import record_cell
 
 from .program import define, new_namespace
-from .smearing import smears
 
 _FLOAT_WARNINGS = ("divide by zero", "overflow", "invalid value")
 _files = (f"<program {number}>" for number in itertools.count())
@@ -23,7 +22,6 @@ class Verdict:
     difference: str | None = None
     in_python: str | None = None  # why the program did not compile whole
     raised: bool = False
-    smeared: bool = False  # NumPy broke its own rule, so a difference does not count
 
 
 @dataclass
@@ -41,8 +39,7 @@ def check(program):
         expected, actual = plain.observe(call), traced.observe(call)
         verdict.raised |= expected.error is not None
         if difference := next(_differences(expected, actual), None):
-            verdict.smeared = smears(program, call)
-            verdict.difference = None if verdict.smeared else f"{difference} (call {call})"
+            verdict.difference = f"{difference} (call {call})"
             break
     del linecache.cache[file]
     return verdict
