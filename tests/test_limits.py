@@ -50,10 +50,13 @@ def test_a_deep_expression_runs_in_python():
     assert "too deeply" in reasons(define(["return " + " + ".join(["x"] * 900)]))
 
 
-def test_deep_calls_run_in_python():
+def test_deep_calls_run_in_python(monkeypatch):
+    monkeypatch.setattr(flow, "MAX_NESTING", 8)
     depth = flow.MAX_NESTING + 10
     helpers = [f"def h{k}(x): return h{k + 1}(x) + 1" for k in range(depth)]
-    assert reasons(define([*helpers, f"def h{depth}(x): return x", "return h0(x)"]))
+    assert "nest more than 8 deep" in reasons(
+        define([*helpers, f"def h{depth}(x): return x", "return h0(x)"])
+    )
 
 
 def test_a_graph_that_is_too_large_is_cut_up(monkeypatch):

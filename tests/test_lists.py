@@ -270,6 +270,21 @@ def test_shared_containers_run_in_python():
     agree(remembers_the_last, (X,), strict=False)
 
 
+def test_a_list_that_is_stored_on_an_object():
+    def stored(model, x):
+        model.scores = [v * 2 for v in x]
+        return max(model.scores)
+
+    def stored_and_changed(model, x):
+        model.scores = scores = []
+        for v in x:
+            scores.append(v)
+        return scores is model.scores
+
+    agree(stored, (Body(0, 0), X))
+    agree(stored_and_changed, (Body(0, 0), X), strict=False)
+
+
 def test_the_end_of_a_long_list_is_read_in_python():
     def recent(history, x):
         return x * history[-1] + sum(history[-3:])

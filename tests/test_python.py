@@ -42,6 +42,12 @@ def numbers(x, k):
 
 
 @given(X)
+def sums_of_python_floats(x):
+    a = float(x[1])
+    return sum(float(v) * 0.1 for v in x), sum([1e100, a, 1, -1e100]), sum([0.1, 1e9, a / 3, x[2], a / 7])
+
+
+@given(X)
 def searches(x):
     k = 0
     while k < len(x) and x[k] < 9:

@@ -183,6 +183,17 @@ def annotated(x: np.ndarray, at: "unknown" = 0) -> None:  # noqa: F821
     return z  # noqa: F821
 
 
+def groups_of_errors(x, at):
+    for _ in range(2):
+        try:
+            raise ExceptionGroup("all", [KeyError(at)])
+        except* KeyError:
+            while True:
+                x = x * 2 + 1
+                break
+    return x
+
+
 def sets_and_text(x, at):
     seen = {int(v) % 3 for v in x * 2 + 1}  # python
     return f"{(x * 2 + 1).sum():>{at}.1f} {sorted(seen)} {x * x + 1 = }"
@@ -191,7 +202,7 @@ def sets_and_text(x, at):
 PROGRAMS = [
     *(handlers, jumps_through_finally, managers, matches, uses_generators, late_binding, deletes),
     *(order_of_evaluation, imports_and_classes, raises_from, error_while_handling, while_else),
-    *(keeps_a_list, sees_its_locals, sets_and_text),
+    *(keeps_a_list, sees_its_locals, groups_of_errors, sets_and_text),
 ]
 
 
@@ -297,6 +308,17 @@ CELLS = {
             x = x * 0.5 + step  # compiled
             losses.append(x.sum())  # python
         curve = np.array([x[0] * k for k in range(200)]) * 2  # compiled
+    """,
+    "lists that live on": """
+        squares = [x[k % 6] * k for k in range(200)]  # compiled
+        top = max(squares)  # compiled
+        squares.append(top)  # python
+        for k in range(100):  # compiled
+            pair = {"k": k, "both": [x[0] + k, x]}
+        one = other = [top]  # python
+        inner = [1]
+        outer = [inner, inner]
+        print(one is other, outer[0] is inner, pair["both"][1] is x)
     """,
     "a helper that assigns a global": """
         count = 0

@@ -24,7 +24,7 @@ class CellProgram(Program):
         context = Context("<module>", file, namespace, names.Scope(frozenset()))
         try:
             self._adopt(*rewriter.rewrite_cell(context, self.body, flags))
-        except RecursionError:
+        except rewriter.FAILURES:
             self.code = compile(ast.Module(self.body, []), file, "exec", flags, dont_inherit=True)
 
     def run(self) -> Any:

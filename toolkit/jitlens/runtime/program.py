@@ -189,5 +189,5 @@ def program_of(
         return None
     try:
         return FunctionProgram(function, overrides, helpers, home)
-    except (Untraceable, RecursionError):
+    except (Untraceable, *rewriter.FAILURES):
         return None

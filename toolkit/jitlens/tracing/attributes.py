@@ -11,8 +11,8 @@ import numpy as np
 from jitlens.decorator import Function
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, scalar_type
-from jitlens.ir.graph import Value
-from jitlens.ops import effects, elementwise
+from jitlens.ir.graph import Trait, Value
+from jitlens.ops import elementwise
 from jitlens.tracing import calls, containers, guards, iteration, operators, rules
 from jitlens.tracing.tracer import Place, Tracer
 from jitlens.tracing.values import UNBOUND, Either, External, Local, Method, Range, Super, Symbolic, describe
@@ -236,7 +236,7 @@ def assign(t: Tracer, thing: Any, name: str, value: Any) -> None:
 
 def _assign_shape(t: Tracer, array: Value, shape: Any) -> None:
     """Every variable that holds the array gets the reshaped one, which is right if nothing else holds it."""
-    published = any(array in op.operands for op in t.builder.graph.walk() if op.kind is effects.PUBLISH)
+    published = any(array in op.operands for op in t.builder.graph.walk() if op.kind.has(Trait.EFFECT))
     if array.op is None or array.op.blocks or array.op.parent is not t.builder.block or published:
         raise Untraceable("it assigns the shape of an array that was made elsewhere", "Use reshape.")
     if not array.array.dense or array.array.order != tuple(range(array.ndim)):

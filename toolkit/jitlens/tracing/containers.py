@@ -15,7 +15,7 @@ from jitlens.ir.graph import Const, Dim, Value, fresh_id
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, elementwise, indexing, memory, numbers, views
 from jitlens.tracing import gathering, guards, wording
-from jitlens.tracing.growing import loop_of
+from jitlens.tracing.flow import loop_of
 from jitlens.tracing.inputs import MAX_ITEMS
 from jitlens.tracing.iteration import (
     MAX_UNROLLED,

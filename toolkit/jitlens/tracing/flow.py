@@ -101,10 +101,21 @@ class Flow:
             raise NeedsConstant(f"a {local.kind.__name__} {contents.reason}")
         return contents
 
-    def write(self, local: Local, contents: Any) -> None:
+    def edit(self, local: Local) -> Any:
+        """The contents of a container that is about to be changed."""
         if local.frozen:
-            raise NeedsConstant(f"a {local.kind.__name__} is changed after it went into a growing list")
+            raise NeedsConstant(f"a {local.kind.__name__} is changed after it was stored elsewhere")
+        return self.read(local)
+
+    def write(self, local: Local, contents: Any) -> None:
+        self.edit(local)
         self.state[local] = contents
+
+    def freeze(self, local: Local) -> None:
+        """A copy of a container goes elsewhere. That is as good as itself if it goes once and never changes."""
+        if local.frozen or loop_of(local.home) is not loop_of(self.builder.block):
+            raise NeedsConstant(f"one {local.kind.__name__} is stored in several places")
+        local.frozen = True
 
     def leave(self, join: Join, result: Any = None) -> NoReturn:
         state = State(join.before, {**self.state.since(join.before), _RESULT: result})
@@ -404,6 +415,12 @@ class Flow:
         if edge.ignored != join.ignored:
             self.ignore(join.ignored)
         return self._resume(join, edge.state.own)
+
+
+def loop_of(block: Block | None) -> Op | None:
+    while block is not None and block.owner is not None and not block.owner.kind.has(Trait.LOOP):
+        block = block.owner.parent
+    return block.owner if block else None
 
 
 def _always(value: Any) -> bool:

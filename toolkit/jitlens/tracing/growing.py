@@ -17,11 +17,11 @@ from jitlens.errors import NeedsConstant
 from jitlens.ir import layout
 from jitlens.ir.alias import Aliases, storage
 from jitlens.ir.builder import bind
-from jitlens.ir.graph import INT, Block, Const, Dim, Op, Trait, Type, Value
+from jitlens.ir.graph import INT, Const, Dim, Op, Trait, Type, Value
 from jitlens.ops import effects, memory, numbers
 from jitlens.tracing import columns, merging
 from jitlens.tracing.columns import LARGEST, Inner, Shelf
-from jitlens.tracing.flow import Flow
+from jitlens.tracing.flow import Flow, loop_of
 from jitlens.tracing.merging import Buffer, Form, Options
 from jitlens.tracing.state import State
 from jitlens.tracing.values import Deferred, Items, Local, Lost, retuple
@@ -44,12 +44,6 @@ class NeedsItems(NeedsConstant):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"a list that grows at run time {cause}", _REMEDY)
-
-
-def loop_of(block: Block | None) -> Op | None:
-    while block is not None and block.owner is not None and not block.owner.kind.has(Trait.LOOP):
-        block = block.owner.parent
-    return block.owner if block else None
 
 
 def call(name: str, function: Callable[..., Any], operands: Iterable[Any], result: Type) -> Value:
@@ -118,7 +112,7 @@ class Lists:
         return form
 
     def append(self, local: Local, item: Any) -> None:
-        contents = self.flow.read(local)
+        contents = self.flow.edit(local)
         if isinstance(contents, tuple):
             if loop_of(local.home) is not loop_of(self.flow.builder.block):
                 self.grow(local, [self.flow.state], [item])
@@ -141,8 +135,7 @@ class Lists:
         self.flow.write(local, replace(self._shrinkable(local), length=length, filled=False))
 
     def _shrinkable(self, local: Local) -> Items:
-        contents = self.flow.read(local)
-        self.flow.write(local, contents)
+        contents = self.flow.edit(local)
         if any(slot.is_array for slot in columns.slots(contents.form)):  # the shelf would keep them all
             raise NeedsItems("drops or replaces an array")
         return contents
@@ -154,9 +147,7 @@ class Lists:
         if merging.merge(form, self._form(plain)) != form:
             self.grow(local, [], [item])
         for other in inner:
-            if other.frozen or loop_of(other.home) is not loop_of(self.flow.builder.block):
-                raise NeedsItems(f"holds a {other.kind.__name__} that is used elsewhere too")
-            other.frozen = True
+            self.flow.freeze(other)
         return merging.flatten(form, plain)
 
     def _write(self, contents: Items, at: Dim, values: list[Value]) -> None:

@@ -15,8 +15,8 @@ from jitlens.ir.graph import INT, Dim, Value, fresh_id
 from jitlens.ir.sizes import MAX_SIZE, poly
 from jitlens.ops import effects, indexing, memory, numbers
 from jitlens.tracing import guards, rules
-from jitlens.tracing.flow import Assigned, Join
-from jitlens.tracing.growing import Grows, NeedsItems, loop_of
+from jitlens.tracing.flow import Assigned, Join, loop_of
+from jitlens.tracing.growing import Grows, NeedsItems
 from jitlens.tracing.inputs import MAX_ITEMS
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (

@@ -25,6 +25,7 @@ from jitlens.tracing.source import Definition, nested_code
 
 PREFIX = "_jitlens_"
 ENTER, SITES, CELLS, _SITE, _VALUE = (PREFIX + name for name in ("enter", "sites", "cells", "site", "value"))
+FAILURES = RecursionError, SyntaxError  # code nests too deeply, or a jump would cross `except*`
 _OPERATORS = (ast.BinOp, ast.UnaryOp, ast.Compare)
 _LEFT_ALONE = (*names.NESTED_SCOPES, ast.pattern, ast.ExceptHandler, ast.stmt)
 

@@ -143,14 +143,16 @@ class Tracer:
         if isinstance(key, Place):
             self.assigned[key] = None
             if not self.is_postponed(key):
-                self.publish(key, value)
+                self.publish(key, value, containers := set[Local]())
+                for local in containers:
+                    self.flow.freeze(local)
 
     def is_postponed(self, place: Place) -> bool:
         name = place.source.label
         return name in self.postponed and place.owner.source == self.frames[0].cells[name]()
 
-    def publish(self, place: Place, value: Any, seen: Any = None) -> None:
-        """Assign to a variable outside. `seen` is as for `flatten`, and only given as the region ends."""
+    def publish(self, place: Place, value: Any, seen: set[Local]) -> None:
+        """Assign to a variable outside. `seen` is as for `flatten`."""
         shape, operands = self.flatten(value, seen)
         setter = _SETTERS[type(place.source)]
         name = place.source.label if place.name is None else place.name
@@ -212,7 +214,10 @@ class Tracer:
 
     def new_local(self, kind: type, contents: Any) -> Local:
         local = Local(kind, self.builder.block, {self.site})
-        self.lists.fill(local, contents) if kind is list else self.flow.write(local, contents)
+        if kind is list:
+            self.lists.fill(local, contents)
+        else:
+            self.flow.state[local] = contents
         return local
 
     def known(self, value: Any) -> Any:

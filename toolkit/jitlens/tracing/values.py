@@ -39,7 +39,7 @@ class Local(Symbolic):
     home: Block  # where it is made
     sites: set[Hashable]  # the expressions that make it, which stay the same when the trace starts again
     growing: bool = False  # a list whose contents are `Items`
-    frozen: bool = False  # once it is an item of a growing list, which keeps a copy of it
+    frozen: bool = False  # see `Flow.freeze`
     id: int = field(default_factory=fresh_id)
 
 
