@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, MutableSet
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -151,7 +151,7 @@ class Tracer:
         name = place.source.label
         return name in self.postponed and place.owner.source == self.frames[0].cells[name]()
 
-    def publish(self, place: Place, value: Any, seen: set[Local]) -> None:
+    def publish(self, place: Place, value: Any, seen: MutableSet[Local]) -> None:
         """Assign to a variable outside. `seen` is as for `flatten`."""
         shape, operands = self.flatten(value, seen)
         setter = _SETTERS[type(place.source)]
