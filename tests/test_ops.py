@@ -31,6 +31,8 @@ CORNERS = [
     ("np.array_equal(s, t)", "c8", "dynamic"),
     ("v[x + x]", "i8", "C"),
     ("A[2**62", "f8", "C"),
+    ("np.floor_divide(a, 2, dtype", "f4", "C"),
+    ('np.einsum("ij,ij->i"', "u2", "F"),
     ("x == y", "c16 i8", "C"),
     ("np.real(a)", "?", "C"),
     ("np.where(a, x, b)", "c8", "strided"),

@@ -192,7 +192,8 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 def _grid_lines(key: Any) -> Any:
     """The points along each axis of `mgrid[key]` for a tuple of slices."""
-    counts, steps, numbers = [], [], [0]
+    counts, steps = [], []
+    numbers: list[Any] = [0]
     for part in key:
         start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
         if isinstance(step, complex):

@@ -33,6 +33,8 @@ def _call(
     )
     if len(inputs) < ufunc.nin or len(outputs) != ufunc.nout or casting not in ("same_kind", "unsafe"):
         raise NotHandled
+    if dtype is not None and casting == "unsafe":  # which lets NumPy cast the inputs as well
+        raise NotHandled
     dtype = dtype_of(t, dtype)
 
     def plain(inputs: tuple[Any, ...], outputs: tuple[Any, ...], where: Any) -> Any:
