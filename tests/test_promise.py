@@ -674,3 +674,9 @@ def test_a_fault_of_the_compiler_leaves_the_code_running(monkeypatch):
     monkeypatch.setattr("jitlens.passes.fusion.run", lambda *args: 1 / 0)
     with pytest.warns(UserWarning, match="jitlens failed to compile"):
         assert picture(jl.function(lambda x: x * 2 + 1)(RAMP)) == picture(RAMP * 2 + 1)
+
+
+def test_a_big_integer_fails_after_the_assignments_before_it():
+    text = "h = 3\nfor _ in range(n):\n    h = h * 1099511627777\nt = np.floor(x) * 2\nh -= np.int64(7)\n"
+    cell_agrees(text, n=5, x=np.arange(4.0))
+    assert cell_agrees(text, n=1, x=np.arange(4.0)).python_lines == []

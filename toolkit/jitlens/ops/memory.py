@@ -131,13 +131,12 @@ def in_range(number: Value, dtype: np.dtype) -> Any:
             else numbers.apply("gt", exact, low - 1.0)
         )
         return numbers.both(above, numbers.apply("lt", exact, high + 1.0))
-    if np.can_cast(number.dtype, dtype):
+    # A Python integer may have outgrown 64 bits. The check keeps that error in its place among the other ops.
+    if number.type != INT and np.can_cast(number.dtype, dtype):
         return True
     whole = cast(number, np.int64) if number.dtype == np.uint64 else number
     exact, low = numbers.convert(int, whole), 0 if number.dtype == np.uint64 else low
-    return numbers.both(
-        numbers.apply("ge", exact, low), high >= INT64_MAX or numbers.apply("le", exact, high)
-    )
+    return numbers.both(numbers.apply("ge", exact, low), high > INT64_MAX or numbers.apply("le", exact, high))
 
 
 def storable(value: Any, dtype: np.dtype) -> Value:
