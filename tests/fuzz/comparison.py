@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import jitlens as jl
+from jitlens.errors import CompilerFault
 from jitlens.records.recorder import record_cell
 
 from .program import define, new_namespace
@@ -64,6 +65,7 @@ class _Plain:
         arguments, buffers = self.program.arguments(call)
         result, error, details = None, None, ""
         with warnings.catch_warnings(record=True, action="always") as caught:
+            warnings.simplefilter("error", CompilerFault)  # falling back to Python would hide the crash
             try:
                 if self.program.is_cell:
                     self.names.update(arguments)
