@@ -680,3 +680,30 @@ def test_a_big_integer_fails_after_the_assignments_before_it():
     text = "h = 3\nfor _ in range(n):\n    h = h * 1099511627777\nt = np.floor(x) * 2\nh -= np.int64(7)\n"
     cell_agrees(text, n=5, x=np.arange(4.0))
     assert cell_agrees(text, n=1, x=np.arange(4.0)).python_lines == []
+
+
+def test_a_sure_error_in_a_branch_comes_after_what_its_loop_or_helper_did_first():
+    text = """\
+def bump(a):
+    a += 1
+    return a[0, 0]
+if x[0] > 0:
+    for i in range(n):
+        x[i] = 5
+        x[i, 0] = 1
+elif x[1] > 0:
+    bump(x)
+"""
+    for x, n in (([1, 0], 2), ([1, 0], 0), ([0, 1], 2), ([0, 0], 2)):
+        cell_agrees(text, x=np.array(x), n=np.int64(n))
+
+
+def test_an_empty_mask_fits_any_axis():
+    def fn(x, mask):
+        x[mask] = 7
+        return x, x[mask], x[None, mask]
+
+    compiled = jl.function(fn, strict=True)
+    for length in (0, 4, 0, 3):
+        mask = np.ones(length, bool)
+        require_same(*(observe(partial(f, np.arange(4), mask)) for f in (compiled, fn)))

@@ -13,7 +13,7 @@ from jitlens.ir import layout
 from jitlens.ir.alias import storage, written_by
 from jitlens.ir.builder import as_value, bind, current
 from jitlens.ir.graph import Dim, Op, OpDef, Trait, Value
-from jitlens.ir.sizes import Poly, at_most, poly, product
+from jitlens.ir.sizes import Poly, at_most, poly, product, same
 from jitlens.ops import effects, elementwise, memory, numbers, reductions, reshaping, views
 
 _RECENT = 200  # ops
@@ -148,9 +148,18 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Value) and item.is_array and item.dtype.kind == "b"
 
 
-def _check_mask(mask: Value, shape: Sequence[Dim]) -> None:
-    message = "boolean index of shape {} did not match indexed array of shape {}"
-    views.require_equal(mask.shape, shape[: mask.ndim], IndexError, message)
+def _check_mask(mask: Value, shape: Sequence[Dim], first: int = 0) -> None:
+    """NumPy lets an axis of length zero pass for any other."""
+
+    def error(axis: int, size: int, own: int) -> IndexError:
+        return IndexError(
+            f"boolean index did not match indexed array along axis {axis}; "
+            f"size of axis is {size} but size of corresponding boolean axis is {own}"
+        )
+
+    for axis, (own, size) in enumerate(zip(mask.shape, shape[first:]), first):
+        fits = numbers.either(numbers.apply("eq", own, size), numbers.apply("eq", own, 0))
+        effects.check(fits, error, axis, size, own)
 
 
 def _checked(indices: Value, size: Dim, axis: int) -> Value:
@@ -240,7 +249,7 @@ def select(array: Value, key: Any) -> Selection:
         elif isinstance(item, slice):
             keep(item)
         elif _is_mask(item):
-            _check_mask(item, array.shape[axis:])
+            _check_mask(item, array.shape, axis)
             for positions in _by_axis(_positions(item), item):
                 indices[len(shape)] = positions
                 keep()
@@ -292,7 +301,12 @@ def write(selection: Selection, value: Any, ufunc: np.ufunc | None = None) -> No
 
 def set_item(array: Value, key: Any, value: Any) -> None:
     value = as_value(value)
-    if _is_mask(key) and 0 < key.ndim <= array.ndim and not value.is_array:
+    is_mask = _is_mask(key) and 0 < key.ndim <= array.ndim
+    if (
+        is_mask
+        and not value.is_array
+        and all(same(m, n) or at_most(1, m) for m, n in zip(key.shape, array.shape))
+    ):
         _check_mask(key, array.shape)
         number = memory.storable(value, array.dtype) if value.is_python else value
         memory.assign(array, number, views.pad_axes(key, array.ndim - key.ndim))

@@ -135,11 +135,7 @@ class Flow:
             return then() if getattr(condition, "value", condition) else otherwise()
         with self._joining(IF, [condition]) as join:
             for outcome, arm in ((True, then), (False, otherwise)):
-                self._trace(
-                    join,
-                    self._knowing(condition, outcome, join.before),
-                    partial(self._raising_at_run_time, arm),
-                )
+                self._trace(join, self._knowing(condition, outcome, join.before), arm)
         return self._close(join)
 
     def test(self, value: Either, holds: Callable[[Any], bool]) -> Any:
@@ -160,12 +156,12 @@ class Flow:
         key, failing = RuledOut(value.tag), value.options.keys() - passing
         return State(state, {key: state.get(key, set()) | (failing if outcome else passing)})
 
-    def _raising_at_run_time(self, arm: Callable[[], Any]) -> Any:
-        """An error in an arm is only an error if the arm runs."""
+    def _raising_at_run_time(self, body: Callable[[], Any]) -> Any:
+        """Inside a branch an error may never happen. It is raised from its own block, after what comes before."""
         try:
-            return arm()
+            return body()
         except WouldRaise as certain:
-            if certain.error is None:
+            if certain.error is None or not any(join.op.kind is IF for join in self._open):
                 raise
             kind, args = type(certain.error), certain.error.args
             self.builder.location = certain.location or self.builder.location
@@ -345,7 +341,7 @@ class Flow:
         self.state = State(state)
         with self.builder.inside(block or join.op.add_block()):
             try:
-                self.leave(join, body())
+                self.leave(join, self._raising_at_run_time(body))
             except Diverted:
                 self.ignored = join.ignored
 
