@@ -327,3 +327,11 @@ def test_einsum_follows_the_order_of_its_operands():
         got, want = (f(t, np.ones(5)) for f in (jl.function(fn, strict=True), fn))
         assert [x.strides for x in got] == [x.strides for x in want]
         np.testing.assert_equal(got, want)
+
+
+def test_an_empty_array_gives_no_warning():
+    compiled = jl.function(lambda a: a.T // 0, strict=True)
+    with warnings.catch_warnings(action="error"):
+        assert compiled(np.ones((0, 3), int)).shape == (3, 0)
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        assert not compiled(np.ones((40, 3), int)).any()

@@ -100,7 +100,8 @@ class Elements:
         self.depth: dict[Expr, int] = {}
         for e in self.order:
             address = e.detail[0] if e.op == "load" else e.detail if e.op == "position" else None
-            own = self._depth(address) if address else -1
+            # A warning stays inside the loops, because an empty array gives none.
+            own = self._depth(address) if address else len(self.loops) - 1 if e.op == "flag" else -1
             self.depth[e] = max([own, *(self.depth[arg] for arg in e.args)])
         self.varying = [e for e in self.order if self.depth[e] == len(self.loops) - 1]
         self.inner_wraps = any(self._depth(w) == len(self.loops) - 1 for a in nest.addresses for w in a.wraps)
