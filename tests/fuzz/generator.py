@@ -33,7 +33,7 @@ def _as_target(view):
 def _has_arguments(program):
     try:
         return all(program.arguments(call) for call in range(1, len(program.sizes)))
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, ZeroDivisionError):
         return False
 
 
