@@ -6,13 +6,26 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jitlens.decorator import function
-from jitlens.errors import TraceError
-from jitlens.settings import get_options, options, set_options
+from jitlens.errors import InvalidArgumentError, TraceError
+from jitlens.placement.devices import names as devices
+from jitlens.settings import counting, device, get_options, options, set_options
 
 if TYPE_CHECKING:
     from jitlens.records.trace import Trace
 
-__all__ = ["TraceError", "explore", "function", "get_options", "options", "set_options", "trace"]
+__all__ = [
+    "InvalidArgumentError",
+    "TraceError",
+    "counting",
+    "device",
+    "devices",
+    "explore",
+    "function",
+    "get_options",
+    "options",
+    "set_options",
+    "trace",
+]
 __version__ = "0.1.0"
 
 

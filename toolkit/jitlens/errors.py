@@ -12,7 +12,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Location:
-    """A span of the user's source, with the call that led there if it is in a helper."""
+    """A span of the user's source, with the call that led there if it is in a helper, and the scopes around it."""
 
     file: str
     line: int
@@ -21,6 +21,8 @@ class Location:
     end_line: int = 0
     end_column: int = 0
     caller: Location | None = None
+    device: str | None = None  # which `jl.device` prefers
+    group: int | None = None  # the `jl.colocate_with` block
 
     @property
     def text(self) -> str:
@@ -40,6 +42,10 @@ class TraceError(ValueError):
     def __str__(self) -> str:
         where = self.location
         return f"{where.file}, line {where.line}: {self.cause}\n    {where.text}\n{self.remedy}"
+
+
+class InvalidArgumentError(ValueError):
+    """An argument is not where, or not what, an op needs it to be."""
 
 
 class CompilerFault(UserWarning):

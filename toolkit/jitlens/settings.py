@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -12,8 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from jitlens import counters
+from jitlens.placement import devices
+
 MAX_THREADS = 64
 _OTHERS: dict[str, tuple[Any, str]] = {
+    "device": (None, "The device to prefer. Without one, ops run where their data is."),
+    "pins": ((), "Devices for single lines, as `{line: device}` or `{(file, line): device}`."),
     "disable_meta_optimizer": (False, "Switch every optional pass off."),
     "jit_compile": (True, "Generate native code. Without it, the graph runs op by op."),
     "strict": (False, "Raise TraceError instead of running a statement in Python."),
@@ -51,6 +57,8 @@ def _interned(items: tuple[tuple[str, Any], ...]) -> Options:
 
 @dataclass(frozen=True, eq=False)
 class Watched:
+    """Options under a Trace or a counter. No native entry accepts this scope, so every call is seen."""
+
     options: Options
     recorder: Any
 
@@ -70,20 +78,37 @@ def scope() -> Options | Watched:
 
 
 def validate(changes: Mapping[str, Any]) -> dict[str, Any]:
-    for name, value in changes.items():
-        if name not in _default():
-            nearest = "".join(
-                f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, DEFAULT[0], 1, 0.5)
+    return {name: _checked(name, value) for name, value in changes.items()}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in _default():
+        nearest = "".join(
+            f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, DEFAULT[0], 1, 0.5)
+        )
+        raise ValueError(f"Unknown option {name!r}.{nearest} The options are: {', '.join(DEFAULT[0])}.")
+    if name == "device":
+        return None if value is None else devices.resolve(devices.short_name(value))
+    if name == "pins":
+        return _pins(value)
+    if name == "threads":
+        if type(value) is not int or not 0 <= value <= MAX_THREADS:
+            raise ValueError(
+                f"threads must be an integer from 0 (all cores) to {MAX_THREADS}, not {value!r}."
             )
-            raise ValueError(f"Unknown option {name!r}.{nearest} The options are: {', '.join(DEFAULT[0])}.")
-        if name == "threads":
-            if type(value) is not int or not 0 <= value <= MAX_THREADS:
-                raise ValueError(
-                    f"threads must be an integer from 0 (all cores) to {MAX_THREADS}, not {value!r}."
-                )
-        elif not isinstance(value, (bool, np.bool_)):
-            raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return {name: value if name == "threads" else bool(value) for name, value in changes.items()}
+        return value
+    if not isinstance(value, (bool, np.bool_)):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _pins(given: Any) -> tuple[tuple[tuple[str, int], str], ...]:
+    """As pairs of (file, line) and device. An empty file stands for that of the region."""
+    try:
+        pins = {("", at) if type(at) is int else (str(at[0]), int(at[1])): d for at, d in dict(given).items()}
+    except (TypeError, ValueError, IndexError):
+        raise ValueError(f"pins must map line numbers to devices, not be {given!r}.") from None
+    return tuple(sorted((at, devices.resolve(devices.short_name(name))) for at, name in pins.items()))
 
 
 def get_options() -> dict[str, Any]:
@@ -100,7 +125,7 @@ def set_options(**changes: Any) -> None:
 
 def _scope_with(changes: Mapping[str, Any], recorder: Any) -> Options | Watched:
     chosen = scope().options.changed(validate(changes))
-    return chosen if recorder is None else Watched(chosen, recorder)
+    return chosen if recorder is None and not counters.OPEN.get() else Watched(chosen, recorder)
 
 
 @contextmanager
@@ -117,6 +142,23 @@ def options(**changes: Any) -> Iterator[None]:
     """Change options inside a `with` block."""
     with watching(scope().recorder, changes):
         yield
+
+
+def device(name: str) -> AbstractContextManager[None]:
+    """Prefer a device inside a `with` block: "cpu", "gpu:0", "cuda:0", "/device:GPU:0", "virtual:0" or "auto"."""
+    return options(device=devices.resolve(devices.short_name(name)))
+
+
+@contextmanager
+def counting() -> Iterator[Counter[str]]:
+    """Count what the runtime does inside a `with` block: cache hits, runs, partitions and transfers."""
+    counts: Counter[str] = Counter()
+    token = counters.OPEN.set((*counters.OPEN.get(), counts))
+    try:
+        with options():
+            yield counts
+    finally:
+        counters.OPEN.reset(token)
 
 
 def default_errstate() -> Any:

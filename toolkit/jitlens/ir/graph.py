@@ -47,6 +47,13 @@ class Handle:
     dtype: np.dtype = np.dtype(object)
 
 
+@dataclass(frozen=True)
+class Unranked(Handle):
+    """An array of any shape, as eager ops see one. `small` says that it is int32 with at most eight elements."""
+
+    small: bool = False
+
+
 Type = Scalar | Array | Handle
 BOOL, INT, FLOAT, COMPLEX = (Scalar(np.dtype(kind), True) for kind in (bool, np.int64, float, complex))
 PYTHON_TYPES: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
@@ -270,13 +277,15 @@ class Block:
 class Graph:
     """One region of the user's program.
 
-    `overlaps` holds the pairs of inputs, by position, that may share memory.
+    `overlaps` holds the pairs of inputs, by position, that may share memory. `homes` has the device of each
+    input, by position, that is not on the host.
     """
 
     def __init__(self, name: str, location: Location = NOWHERE) -> None:
         self.name, self.location = name, location
         self.body = Block()
         self.overlaps: set[tuple[int, int]] = set()
+        self.homes: dict[int, str] = {}
 
     def walk(self) -> Iterator[Op]:
         return self.body.walk()
@@ -287,7 +296,7 @@ class Graph:
 
     def copy(self) -> Graph:
         graph = Graph(self.name, self.location)
-        graph.overlaps = self.overlaps
+        graph.overlaps, graph.homes = self.overlaps, self.homes
         _copy_block(self.body, graph.body, {}, {})
         return graph
 

@@ -73,7 +73,7 @@ class Site:
         variant = self.choose(args, kwargs)
         if isinstance(variant, Untraceable):
             return self.refused(variant)(*args, **kwargs)
-        if variant.is_native and (variant, scope) not in self._entries:
+        if variant.is_native and scope is scope.options and (variant, scope) not in self._entries:
             self._chain(variant, scope.options, lambda: variant.entry(scope.options, self.entry))
         return self.direct(variant)(*args, **kwargs)
 
