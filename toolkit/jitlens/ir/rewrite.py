@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
+from jitlens.ir.builder import Builder
 from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Trait, Value, copy_values, jump
+from jitlens.ir.sizes import same_shape
 
 
 def users_of(graph: Graph) -> dict[Value, list[Op]]:
@@ -50,6 +52,46 @@ def expand(block: Block, edit: Callable[[Op], list[Op] | None]) -> None:
         else:
             pending += reversed(others)
     block.set_ops(ops)
+
+
+def replace_ops(graph: Graph, edit: Callable[[Op], Sequence[Value] | None]) -> None:
+    """Offer each op to `edit`, which may build others in its place and give the values that stand for its results.
+
+    With None the op stays, and whatever `edit` has built is dropped. Inner blocks come before their owner.
+    """
+    mapping: dict[Value, Value] = {}
+
+    def visit(block: Block, builder: Builder) -> None:
+        old, block.ops = block.ops, []
+        for op in old:
+            if mapping:
+                op.substitute(mapping)
+            for inner in op.blocks:
+                visit(inner, builder)
+            count, builder.block, builder.location = len(block.ops), block, op.location
+            if (values := edit(op)) is None:
+                for dropped in block.ops[count:]:
+                    dropped.parent = None
+                del block.ops[count:]
+                block.append(op)
+                continue
+            for result, value in zip(op.results, values, strict=True):
+                _require_same_type(op, result, value)
+                mapping[result], value.name = value, value.name or result.name
+
+    with Builder(graph).opened() as builder:
+        visit(graph.body, builder)
+
+
+def _require_same_type(op: Op, old: Value, new: Value) -> None:
+    if old.is_array and new.is_array:
+        fits = (old.dtype, old.array.order) == (new.dtype, new.array.order) and same_shape(
+            old.shape, new.shape
+        )
+    else:
+        fits = old.type == new.type
+    if not fits:
+        raise TypeError(f"what replaces `{op.kind.name}` of line {op.location.line} has another type")
 
 
 def splice(op: Op, block: Block, mapping: dict[Value, Value]) -> list[Op]:

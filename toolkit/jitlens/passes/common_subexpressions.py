@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from jitlens.ir import pins
 from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.graph import Block, Const, Graph, Op, Trait, Value
 from jitlens.ops import effects, memory
@@ -25,7 +26,12 @@ def _frozen(thing: Any) -> Hashable:
 
 def _key(op: Op) -> Hashable:
     attrs = [(name, value) for name, value in op.attrs.items() if name not in ("safe", "wraps", "error")]
-    return op.kind, _frozen(op.operands), _frozen(attrs), tuple(v.type for v in op.results)
+    return op.kind, _frozen(op.operands), _frozen(attrs), tuple(v.type for v in op.results), _place(op)
+
+
+def _place(op: Op) -> Hashable:
+    """Python's numbers are always on the host, and merging them is how two sizes are seen to be equal."""
+    return None if all(v.is_python for v in op.operands + op.results) else pins.wish(op)
 
 
 class _Merger:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from jitlens.ir import access, layout, rewrite
+from jitlens.ir import access, layout, pins, rewrite
 from jitlens.ir.access import Access
 from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.graph import FUSED, Block, Graph, Op, Trait, Value, copy_op, free_values, jump, leaves_early
@@ -127,6 +127,8 @@ class _Grouper:
         ):
             return False
         if {first.sharing, rows.sharing} - {Sharing.ROWS, Sharing.PARTIAL} or len(self.group) == MAX_NESTS:
+            return False
+        if pins.wish(nest.root) != pins.wish(self.group[0].root):
             return False
         results = {other.root.result for other in self.group if other.root.results}
         body = self._body([nest.root])

@@ -29,6 +29,7 @@ class PassRecord:
     declined: list[Note] = field(default_factory=list)
     before: Graph | None = None
     after: Graph | None = None
+    doc: str = ""  # the docstring of the pass
 
     def rewrite(self, op: Op, text: str) -> None:
         self.rewrites.append(Note(text, op.location, op.uid))

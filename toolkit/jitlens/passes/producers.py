@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 
-from jitlens.ir import access, layout
+from jitlens.ir import access, layout, pins
 from jitlens.ir.access import Access, Index
 from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.graph import Block, Op, Trait, Value
@@ -150,6 +150,9 @@ class Producers:
 
     def _should_inline(self, op: Op, uses: set[Use]) -> bool:
         if len(uses) > MAX_USES or not self._only_feeds_kernels(op.result):
+            return False
+        if other := next((root for root, _ in uses if pins.wish(root) != pins.wish(op)), None):
+            self._reasons[op] = f"line {other.location.line} is placed apart from it"
             return False
         start, end = self._position[op], max(self._position[root] for root, _ in uses)
         if bisect.bisect(self._barriers, start) != bisect.bisect(self._barriers, end):
