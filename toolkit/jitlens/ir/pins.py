@@ -21,7 +21,7 @@ def pinned(location: Location, lines: Mapping[tuple[str, int], str]) -> str | No
     where: Location | None = location
     while where is not None and (where.file, where.line) not in lines:
         where = where.caller
-    return where and lines[where.file, where.line]
+    return lines[where.file, where.line] if where else None
 
 
 def apply(graph: Graph, pins: Pins) -> None:
