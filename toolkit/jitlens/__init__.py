@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 from jitlens.decorator import function
 from jitlens.errors import InvalidArgumentError, TraceError
 from jitlens.placement.devices import names as devices
-from jitlens.settings import counting, device, get_options, options, set_options
+from jitlens.settings import (
+    counting,
+    device,
+    get_options,
+    options,
+    register_pass,
+    set_options,
+    unregister_pass,
+)
 
 if TYPE_CHECKING:
     from jitlens.records.trace import Trace
@@ -23,8 +31,10 @@ __all__ = [
     "function",
     "get_options",
     "options",
+    "register_pass",
     "set_options",
     "trace",
+    "unregister_pass",
 ]
 __version__ = "0.1.0"
 

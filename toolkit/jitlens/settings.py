@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Options(dict[str, Any]):
     """Equal options are one object, so that native code can compare them by address."""
 
     recorder: Any = None
+    passes: tuple[Any, ...] = ()  # those that the user has registered
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -47,12 +48,14 @@ class Options(dict[str, Any]):
         return self
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
-        return _interned(tuple({**self, **changes}.items())) if changes else self
+        return _interned(tuple({**self, **changes}.items()), self.passes) if changes else self
 
 
 @cache
-def _interned(items: tuple[tuple[str, Any], ...]) -> Options:
-    return Options(items)
+def _interned(items: tuple[tuple[str, Any], ...], passes: tuple[Any, ...]) -> Options:
+    made = Options(items)
+    made.passes = passes
+    return made
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,7 @@ DEFAULT: list[Options] = []  # of one item, which native code reads
 
 def _default() -> Options:
     if not DEFAULT:
-        DEFAULT[:] = [_interned(tuple((name, value) for name, (value, _) in describe_options().items()))]
+        DEFAULT[:] = [_interned(tuple((name, value) for name, (value, _) in describe_options().items()), ())]
     return DEFAULT[0]
 
 
@@ -121,6 +124,48 @@ def set_options(**changes: Any) -> None:
     DEFAULT[0] = _default().changed(validate(changes))
     if SCOPE.get(None) is not None:
         SCOPE.set(_scope_with(changes, scope().recorder))
+
+
+def register_pass(
+    run: Callable[..., None] | None = None,
+    /,
+    *,
+    after: str = "simplification",
+    name: str | None = None,
+    default: bool = True,
+) -> Any:
+    """Add `run(graph, log)` to the optimizer, as an option named after it. Use it as a decorator.
+
+    A pass of the same name is replaced, and functions compile again at their next call.
+    """
+    from jitlens.passes import pipeline, registry
+
+    if run is None:
+        return partial(register_pass, after=after, name=name, default=default)
+    new = registry.users_pass(run, name, default)
+    if new.name in _OTHERS:
+        raise ValueError(f"{new.name!r} is an option already. Choose another name.")
+    _default()
+    _use_passes(pipeline.register(new, after), {new.name: new.default})
+    return run
+
+
+def unregister_pass(name: str) -> None:
+    """Remove a pass that `register_pass` has added, and its option."""
+    from jitlens.passes import pipeline
+
+    _use_passes(pipeline.unregister(name), {})
+
+
+def _use_passes(passes: tuple[Any, ...], changes: dict[str, Any]) -> None:
+    def renewed(old: Options) -> Options:
+        values = old | changes
+        return _interned(tuple((n, values.get(n, d)) for n, (d, _) in describe_options().items()), passes)
+
+    DEFAULT[0] = renewed(_default())
+    if (current := SCOPE.get(None)) is not None:
+        chosen = renewed(current.options)
+        SCOPE.set(Watched(chosen, current.recorder) if isinstance(current, Watched) else chosen)
 
 
 def _scope_with(changes: Mapping[str, Any], recorder: Any) -> Options | Watched:

@@ -14,6 +14,7 @@ from jitlens import settings
 from jitlens.cpu.native import NativeCode
 from jitlens.errors import CompilerFault, Location, TraceError, Untraceable, WouldRaise, too_deep
 from jitlens.ops import executor
+from jitlens.passes.registry import PassError
 from jitlens.runtime.variant import Signature, Variant
 from jitlens.settings import Options
 from jitlens.tracing import guards
@@ -155,7 +156,7 @@ class Site:
         except RecursionError:
             refusal = too_deep()
         except Exception as fault:  # the user's code is fine, so it still has to run
-            if chosen["strict"]:
+            if chosen["strict"] or isinstance(fault, PassError):
                 raise
             refusal = Untraceable(f"jitlens failed to compile it ({fault!r})", "Please report this.")
             where = self.location
