@@ -91,6 +91,7 @@ class Elements:
     def __init__(self, env: Environment, nest: Nest) -> None:
         self.env, self.f, self.nest, self.loops = env, env.f, nest, nest.loops or [Loop(poly(1))]
         self.inner, self.dtype = self.loops[-1], nest.target.dtype
+        self.f.module.observer.source(self.f, nest.op)
         numbers = [
             x
             for x in (nest.value, nest.factor, nest.scatter, *nest.inputs)
@@ -168,6 +169,7 @@ class Elements:
         for e in todo:
             if e in values or e.op == "const":
                 continue
+            self.f.module.observer.source(self.f, e.origin or self.nest.op)
             if e.op == "load":
                 values[e] = self._load(point, e, width)
             elif e.op == "position":

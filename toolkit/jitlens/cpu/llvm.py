@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,8 +35,23 @@ def vector(type: str, width: int) -> str:
     return type if width == 1 else f"<{width} x {type}>"
 
 
+class Observer:
+    """Is told which op is being printed. Those of `instruments` add clocks and line numbers to the code."""
+
+    def statement(self, state: Any, op: Any) -> AbstractContextManager[None]:
+        """Surrounds the printing of each op of a region."""
+        return nullcontext()
+
+    def source(self, f: Function, op: Any) -> None:
+        """What is printed into `f` next belongs to this op of a kernel."""
+
+
+OBSERVER: ContextVar[Observer] = ContextVar("jitlens.observer")
+
+
 class Module:
     def __init__(self) -> None:
+        self.observer = OBSERVER.get(Observer())
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
         self._by_code: dict[str, Function] = {}

@@ -99,7 +99,7 @@ class RegionPrinter:
         self.live = {**outer_live, **dict.fromkeys(block.params)}
         self.owned.append({v: state.arrays[v].block for v in block.params if v.is_array and own_params})
         for op in block.ops:
-            with self.f.statement():
+            with self.f.statement(), self.f.module.observer.statement(state, op):
                 if op.kind is FUSED or access.is_kernel(op):
                     kernels.launch(state, op)
                 else:

@@ -20,10 +20,11 @@ class Expr:
     operand on and raises a floating-point flag if its first is true.
     """
 
-    __slots__ = ("args", "detail", "dtype", "op")
+    __slots__ = ("args", "detail", "dtype", "op", "origin")
 
     def __init__(self, op: str, dtype: np.dtype, args: tuple[Expr, ...] = (), detail: Any = None) -> None:
         self.op, self.dtype, self.args, self.detail = op, dtype, args, detail
+        self.origin: Any = None  # the inlined op that it is part of, for linking code to the user's lines
 
     def like(self, other: Any) -> Expr:
         return other if isinstance(other, Expr) else const(other, self.dtype)
@@ -114,6 +115,16 @@ Number = Expr | Complex
 
 def parts(number: Number) -> tuple[Expr, ...]:
     return (number.real, number.imag) if isinstance(number, Complex) else (number,)
+
+
+def claim(number: Number, op: Any) -> Number:
+    """Make `op` the origin of the instructions behind `number` that have none yet."""
+    pending = list(parts(number))
+    while pending:
+        if (e := pending.pop()).origin is None:
+            e.origin = op
+            pending += e.args
+    return number
 
 
 def from_parts(items: Any) -> Number:

@@ -273,7 +273,7 @@ class _NestBuilder:
         if key not in self._elements:
             base, at = key
             if base.op is not None and base.op in self.inlined:
-                self._elements[key] = self._compute(base.op, at)
+                self._elements[key] = expr.claim(self._compute(base.op, at), base.op)
             else:
                 self._elements[key] = load(self._address(base, at)) if base.is_array else scalar(base)
         return self._elements[key]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jitlens.ir.graph import Graph, Value
+from jitlens.ir.graph import Graph, Op, Value
 from jitlens.ir.layout import Stride
-from jitlens.ir.printer import Printer, dtype_name
+from jitlens.ir.printer import Line, Printer, dtype_name
 from jitlens.ir.sizes import Poly, product
 from jitlens.loops import expr, lowering, schedule
 from jitlens.loops.expr import Expr, Number
@@ -14,21 +14,25 @@ _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&"
 _INFIX |= {"shl": "<<", "shr": ">>", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
+def lines(graph: Graph) -> list[Line]:
+    """Each line with the op that it comes from."""
+    names, found = Printer(graph), []
+    for at, op in enumerate(schedule.kernels_of(graph.body)):
+        found += [Line("", None), *_KernelPrinter(lowering.lower(op), names).print(at)]
+    return found[1:] or [Line(f"region {graph.name} has no array kernels", None)]
+
+
 def to_text(graph: Graph) -> str:
-    names = Printer(graph)
-    kernels = [
-        _KernelPrinter(lowering.lower(op), names).text(at)
-        for at, op in enumerate(schedule.kernels_of(graph.body))
-    ]
-    return "\n".join(kernels) or f"region {graph.name} has no array kernels\n"
+    return "".join(f"{line.text}\n" for line in lines(graph))
 
 
 class _KernelPrinter:
     def __init__(self, kernel: Kernel, names: Printer) -> None:
         self.kernel, self.names = kernel, names
         self.lines: list[str] = []
+        self.origins: dict[int, Op] = {}  # by position in `lines`
 
-    def text(self, number: int) -> str:
+    def print(self, number: int) -> list[Line]:
         kernel = self.kernel
         how = [word for word in ("simd", "threads") if kernel.op.attrs.get(word)]
         self.lines = [
@@ -40,8 +44,10 @@ class _KernelPrinter:
         ]
         self.lines.append(f"  for each block lo:hi of {self._poly(kernel.rows)} rows:")
         for nest in kernel.nests:
+            first = len(self.lines)
             self._nest(nest)
-        return "\n".join(self.lines) + "\n"
+            self.origins = dict.fromkeys(range(first, len(self.lines)), nest.op) | self.origins
+        return [Line(text, self.origins.get(at)) for at, text in enumerate(self.lines)]
 
     def _nest(self, nest: Nest) -> None:
         self.counters = {loop: f"i{at}" for at, loop in enumerate(nest.loops)}
@@ -112,5 +118,7 @@ class _KernelPrinter:
                     else f"{e.detail or e.op}({', '.join(args)})"
                 )
             self.temporaries[e] = f"t{len(self.temporaries)}"
+            if e.origin is not None:
+                self.origins[len(self.lines)] = e.origin
             self.lines.append(f"{self.indent}{self.temporaries[e]}: {dtype_name(e.dtype)} = {text}")
         return self.temporaries[e]
