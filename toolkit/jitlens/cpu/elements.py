@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ from jitlens.cpu.llvm import Function, Int, Reg, pointer, reg
 from jitlens.ir.graph import Value
 from jitlens.ir.sizes import Poly, poly
 from jitlens.loops import expr
-from jitlens.loops.expr import Expr
+from jitlens.loops.expr import Expr, in_order
 from jitlens.loops.lowering import Address, Loop, Nest
 from jitlens.ops import elementwise
 
@@ -56,19 +56,6 @@ def spill(f: Function, values: Sequence[Reg], dtype: np.dtype) -> Reg:
     for at, (value, part) in enumerate(zip(values, expr.part_dtypes(dtype))):
         instructions.write(f, value, part, slot, at=at * part.itemsize)
     return slot
-
-
-def in_order(roots: Iterable[Expr]) -> list[Expr]:
-    """The instructions behind `roots`, each after its operands."""
-    order: dict[Expr, None] = {}
-    pending = [(root, False) for root in roots]
-    while pending:
-        e, ready = pending.pop()
-        if ready:
-            order[e] = None
-        elif e not in order:
-            pending += [(e, True), *((arg, False) for arg in reversed(e.args))]
-    return list(order)
 
 
 def evaluate(env: Environment, roots: Sequence[Expr], values: dict[Expr, Reg], width: int = 1) -> list[Reg]:

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 
 from jitlens.cpu import instructions, machine
-from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, in_order, spill
+from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, spill
 from jitlens.cpu.llvm import Int, Reg, Variable
 from jitlens.ir import access
 from jitlens.ir.sizes import at_most
 from jitlens.loops import expr, forms, lowering, schedule
-from jitlens.loops.expr import Expr, Number
+from jitlens.loops.expr import Expr, Number, in_order
 from jitlens.loops.lowering import Address, Nest
 from jitlens.ops import reductions
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -191,3 +192,16 @@ def convert(number: Number, dtype: np.dtype) -> Any:
     if number.dtype.kind == "f" and dtype.kind in "iu" and dtype not in (I32, I64, U64):
         number = Expr("convert", I32 if dtype.itemsize < 4 else I64, (number,))  # as C compilers do it
     return Expr("convert", dtype, (number,))
+
+
+def in_order(roots: Iterable[Expr]) -> list[Expr]:
+    """The instructions behind `roots`, each after its operands."""
+    order: dict[Expr, None] = {}
+    pending = [(root, False) for root in roots]
+    while pending:
+        e, ready = pending.pop()
+        if ready:
+            order[e] = None
+        elif e not in order:
+            pending += [(e, True), *((arg, False) for arg in reversed(e.args))]
+    return list(order)

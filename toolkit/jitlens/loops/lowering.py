@@ -92,12 +92,18 @@ def load(address: Address, extra: Expr | None = None) -> Number:
     )
 
 
-def lower(op: Op) -> Kernel:
+def nests_of(op: Op) -> tuple[list[Nest], list[Value]]:
+    """A kernel's nests with one loop for each axis, and the values inside it that become its results."""
     roots = schedule.roots_of(op)
     results = op.body.ops[-1].operands if op.kind is FUSED else op.results
     inlined = {o for o in op.walk() if access.is_kernel(o) and o not in roots}
     strides: dict[Any, list[Poly]] = {}
     nests = [nest for root in roots for nest in _NestBuilder(root, inlined, results, strides).build()]
+    return nests, list(results)
+
+
+def lower(op: Op) -> Kernel:
+    nests, results = nests_of(op)
     for nest in nests:
         _collapse(nest)
     first = nests[0]
@@ -110,12 +116,12 @@ def lower(op: Op) -> Kernel:
             del nest.scale[0]
     scratch = {}
     for nest in nests:
-        if nest.target.base in strides and nest.target.base not in scratch:
+        if nest.op.results and nest.target.base not in results and nest.target.base not in scratch:
             per_row = product(
                 [*nest.scale, *(x.extent for x in nest.loops if x is not nest.split and not x.reduced)]
             )
             scratch[nest.target.base] = per_row * nest.target.dtype.itemsize
-    return Kernel(op, nests, rows, list(results), scratch)
+    return Kernel(op, nests, rows, results, scratch)
 
 
 def _collapse(nest: Nest) -> None:
