@@ -141,6 +141,8 @@ class _Grouper:
                 self.log.decline(
                     nest.root,
                     f"not fused with line {other.root.location.line}: it needs other rows of {name}",
+                    f"Nothing needs to change if this step has to see all of {name} first. "
+                    "Otherwise give both lines the same slices along their first axis.",
                 )
                 return False
         return True

@@ -13,6 +13,7 @@ class Note:
     text: str
     location: Location
     op: int  # the `uid` of the op
+    remedy: str = ""  # what the user can do about a rewrite that was declined
 
     @property
     def line(self) -> int:
@@ -34,5 +35,5 @@ class PassRecord:
     def rewrite(self, op: Op, text: str) -> None:
         self.rewrites.append(Note(text, op.location, op.uid))
 
-    def decline(self, op: Op, text: str) -> None:
-        self.declined.append(Note(text, op.location, op.uid))
+    def decline(self, op: Op, text: str, remedy: str = "") -> None:
+        self.declined.append(Note(text, op.location, op.uid, remedy))

@@ -80,12 +80,12 @@ class Producers:
                 self._costs[op] = min(
                     schedule.weight(op) + sum(self._costs.get(o, 0) for o in alike if o), 1000
                 )
-        self._stored: dict[Op, str] = {}
+        self._stored: dict[Op, tuple[str, str]] = {}
         self._decide()
         if self._stored:  # an overlap came to light deep inside an expression; storing its top is enough
             self._decide()
-        for op, reason in self._reasons.items():
-            log.decline(op, f"not fused: {reason}")
+        for op, (reason, remedy) in self._reasons.items():
+            log.decline(op, f"not fused: {reason}", remedy)
 
     def rows(self, root: Op | None) -> Rows:
         assert root is not None
@@ -152,7 +152,10 @@ class Producers:
         if len(uses) > MAX_USES or not self._only_feeds_kernels(op.result):
             return False
         if other := next((root for root, _ in uses if pins.wish(root) != pins.wish(op)), None):
-            self._reasons[op] = f"line {other.location.line} is placed apart from it"
+            self._reasons[op] = (
+                f"line {other.location.line} is placed apart from it",
+                "Put both lines on one device.",
+            )
             return False
         start, end = self._position[op], max(self._position[root] for root, _ in uses)
         if bisect.bisect(self._barriers, start) != bisect.bisect(self._barriers, end):
@@ -182,10 +185,11 @@ class Producers:
         return self._is_cheap(op, uses)
 
     @staticmethod
-    def _overwrites(writer: Op, array: Value) -> str:
+    def _overwrites(writer: Op, array: Value) -> tuple[str, str]:
         name = access.base_of(array).name
         return (
-            f"line {writer.location.line} overwrites {f'`{name}`' if name else 'an array'}, which this reads"
+            f"line {writer.location.line} overwrites {f'`{name}`' if name else 'an array'}, which this reads",
+            "Write into a second array and swap the two, or do the write after the last use of this result.",
         )
 
     def _is_cheap(self, op: Op, uses: set[Use]) -> bool:
