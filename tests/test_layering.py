@@ -12,8 +12,8 @@ ROOT = Path(jitlens.__file__).parent
 # `settings` after the passes, which are its options. The tracer knows the decorator in order to see through it,
 # and native entry points check the tracer's guards.
 LAYERS = (
-    "errors counters ir ops loops placement passes settings decorator tracing numpy_api cpu cuda runtime tensors "
-    "records __init__".split()
+    "errors counters ir ops loops placement passes settings pickling decorator tracing numpy_api cpu cuda "
+    "runtime tensors records __init__".split()
 )
 # The decorator loads the compiler at its first call, so that importing jitlens is quick.
 LAZY = {("decorator", "runtime"), ("decorator", "records"), ("placement", "cpu"), ("placement", "cuda")}

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from multiprocessing.reduction import ForkingPickler
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
-from jitlens import settings
+from jitlens import pickling, settings
 
 if TYPE_CHECKING:
     from jitlens.records.trace import Trace
     from jitlens.runtime.call_site import CallSite
+
+_MOST_SHARED = 128  # pickled functions whose compiled code is kept for their next copy
+_OWN_ATTRIBUTES = {"__wrapped__", "_overrides", "_entries", "site"}
+
+
+def _forwarded(name: str) -> Any:
+    return property(
+        lambda self: getattr(self.__wrapped__, name),
+        lambda self, value: setattr(self.__wrapped__, name, value),
+    )
 
 
 class Function(functools.partial):  # type: ignore[type-arg]
@@ -23,13 +35,17 @@ class Function(functools.partial):  # type: ignore[type-arg]
     __wrapped__: Any
     __qualname__: str
     _overrides: dict[str, Any]
+    __code__, __defaults__, __kwdefaults__ = map(_forwarded, ("__code__", "__defaults__", "__kwdefaults__"))
 
     def __new__(cls, function: FunctionType, overrides: dict[str, Any]) -> Function:
         self = super().__new__(cls, function)
+        self._wrap(function, overrides)
+        return self
+
+    def _wrap(self, function: FunctionType, overrides: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._overrides = overrides
         self._retarget(self._first_call)
-        return self
 
     def _retarget(self, entry: Callable[..., Any]) -> None:
         # Another thread may still be inside an earlier entry, so none is dropped.
@@ -40,6 +56,14 @@ class Function(functools.partial):  # type: ignore[type-arg]
         __tracebackhide__ = True
         return self.site.miss(*args, **kwargs)
 
+    def _first_call_of_copy(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Each copy has its own captured state, and runs on code that is compiled once for all of them."""
+        __tracebackhide__ = True
+        plain, code = self.__wrapped__, self.__wrapped__.__code__
+        relay = _relay(code, code.co_filename, plain.__module__, tuple(self._overrides.items()))
+        self._retarget(self._first_call if relay.site.is_full else functools.partial(relay, plain))
+        return self(*args, **kwargs)
+
     @functools.cached_property
     def site(self) -> CallSite:
         from jitlens.runtime.call_site import CallSite  # importing the compiler waits until it is needed
@@ -49,8 +73,26 @@ class Function(functools.partial):  # type: ignore[type-arg]
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @property
+    def func(self) -> Callable[..., Any]:
+        """Dask, joblib and `inspect` look here for the name, the parameters and the identity of a `partial`."""
+        call = functools.update_wrapper(_calling(self), self, updated=())
+        vars(call).update(__signature__=inspect.signature(vars(call).pop("__wrapped__")))
+        return call
+
     def __reduce__(self) -> Any:
-        return self.__qualname__
+        if pickling.is_importable(self):
+            return self.__qualname__
+        attributes = {k: pickling.parcel(v) for k, v in vars(self).items() if k not in _OWN_ATTRIBUTES}
+        attributes.pop("__annotations__", None)  # they need not pickle, and no call reads them
+        state = pickling.parcel(self.__wrapped__), self._overrides, attributes
+        return _blank, (), state, None, None, _fill
+
+    def __copy__(self) -> Function:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        return self
 
     def __repr__(self) -> str:
         return f"<jitlens.function {self.__qualname__}>"
@@ -60,6 +102,32 @@ class Function(functools.partial):  # type: ignore[type-arg]
         from jitlens.records.recorder import lower
 
         return lower(self.site, args, kwargs)
+
+
+def _blank() -> Function:
+    return functools.partial.__new__(Function, _blank)
+
+
+def _fill(copy: Function, state: tuple[FunctionType, dict[str, Any], dict[str, Any]]) -> None:
+    plain, overrides, attributes = state
+    copy._wrap(plain, overrides)
+    vars(copy).update(attributes)
+    copy._retarget(copy._first_call_of_copy)
+
+
+@functools.lru_cache(_MOST_SHARED)
+def _relay(code: CodeType, file: str, module: str, overrides: tuple[tuple[str, Any], ...]) -> Function:
+    """Calls its first argument, so that its guards hold for any function with this code."""
+
+    def call(copy: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        return copy(*args, **kwargs)
+
+    call.__module__, vars(call)["relays"] = module, code
+    return Function(call, dict(overrides))  # type: ignore[arg-type]
+
+
+# A child of `multiprocessing` has its own `__main__`, with what a pool's initializer has put there.
+ForkingPickler.register(Function, lambda f: f.__qualname__ if pickling.children_find(f) else f.__reduce__())
 
 
 @overload

@@ -10,7 +10,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from jitlens import settings
+from jitlens import pickling, settings
 from jitlens.decorator import Function
 from jitlens.errors import Untraceable
 from jitlens.ir import access
@@ -19,7 +19,7 @@ from jitlens.ir.sizes import product
 from jitlens.runtime.site import Entry, Site
 from jitlens.settings import Options
 from jitlens.tracing import guards, names, regions, rewriter, source
-from jitlens.tracing.regions import RESULT, Context, Fragment, Traced
+from jitlens.tracing.regions import GLOBALS, RESULT, Context, Fragment, Traced
 
 _ENOUGH_ELEMENTS, _ENOUGH_SCALAR_OPS = 50_000, 16
 _MAX_HELPERS = 256
@@ -127,7 +127,8 @@ class Program:
     def _helper(self, function: FunctionType) -> FunctionProgram | None:
         if source.is_library(function, self.home):
             return None
-        key = id(function.__code__), id(function.__globals__)
+        code = function.__code__
+        key = code if pickling.is_copy(function) else (id(code), id(function.__globals__))
         if key not in self.helpers and len(self.helpers) < _MAX_HELPERS:
             self.helpers[key] = program_of(function, self.overrides, self.helpers, self.home)
         if (helper := self.helpers.get(key)) is not None and self not in helper.callers:
@@ -140,11 +141,13 @@ class Program:
 class FunctionProgram(Program):
     def __init__(self, function: FunctionType, overrides: dict[str, Any], helpers: Any, home: Any) -> None:
         super().__init__(overrides, helpers, home)
-        self.original = original = function.__code__
+        self.original = original = pickling.code_of(function)
+        self._is_copy = pickling.is_copy(function)
+        free = (*original.co_freevars, *[GLOBALS] * self._is_copy)
         node = source.definition(function)
         self.body, scope = names.body_of(node), names.scope_of(node)
         scope = replace(scope, locals=scope.locals | {RESULT})
-        cells = tuple(sorted({*scope.locals, *original.co_freevars}))
+        cells = tuple(sorted({*scope.locals, *free}))
         visible = names.captured(self.body) & scope.locals
         context = Context(
             original.co_name,
@@ -156,8 +159,8 @@ class FunctionProgram(Program):
             names.Liveness(self.body),
             home,
         )
-        self._adopt(*rewriter.rewrite_function(context, node, self.body, original))
-        outer = (*original.co_freevars, rewriter.ENTER)
+        self._adopt(*rewriter.rewrite_function(context, node, self.body, original, free))
+        outer = (*original.co_freevars, rewriter.ENTER, GLOBALS)
         self._closure_order, self._enter = (
             [outer.index(name) for name in self.code.co_freevars],
             (CellType(self.enter),),
@@ -175,6 +178,8 @@ class FunctionProgram(Program):
             ):
                 return function
         cells = (function.__closure__ or ()) + self._enter
+        if self._is_copy:
+            cells += (CellType(function.__globals__),)
         closure = tuple([cells[at] for at in self._closure_order])
         rewritten = FunctionType(self.code, function.__globals__, None, function.__defaults__, closure)
         rewritten.__kwdefaults__ = function.__kwdefaults__

@@ -182,7 +182,7 @@ def _bind(t: Tracer, where: guards.Source, instance: Any, kind: type) -> Any:
     if isinstance(found, (property, staticmethod, classmethod)) and (
         instance is not None or type(found) is not property
     ):
-        t.inputs.pin(where)
+        t.inputs.guard(guards.HasType(where, type(found)))
         function = t.inputs.read(
             guards.Attribute(where.label, where, "fget" if isinstance(found, property) else "__func__")
         )

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from jitlens import pickling
 from jitlens.decorator import Function
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.graph import Value
@@ -65,7 +66,7 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
             outer.file,
             getattr(function.node, "name", "<lambda>"),
         )
-        frame.parent, frame.trusted = outer, outer.trusted
+        frame.parent, frame.origin, frame.trusted = outer, outer.origin, outer.trusted
         return _enter(
             t, function.node, frame, bind_arguments(t, function.node, args, kwargs, function.defaults.get)
         )
@@ -213,11 +214,16 @@ def prepare(
     def cell(at: int) -> guards.Source:
         return guards.Element(f"{where.label}.__closure__[{at}]", field("__closure__"), at)
 
-    code = t.inputs.pin(field("__code__"))
-    if not isinstance(where, guards.Fixed):
-        t.inputs.pin(field("__globals__"))
+    code, origin = pickling.code_of(example), None
+    if pickling.is_copy(example):  # what is compiled for one copy serves the next
+        t.inputs.guard(guards.Equals(field("__code__"), code))
+        origin = field("__globals__")
+    else:
+        t.inputs.pin(field("__code__"))
+        if not isinstance(where, guards.Fixed):
+            t.inputs.pin(field("__globals__"))
     node = source.definition(example)
-    frame = Frame(names.scope_of(node), example.__globals__, code.co_filename, code.co_name)
+    frame = Frame(names.scope_of(node), example.__globals__, code.co_filename, code.co_name, origin=origin)
     frame.cells = {name: partial(cell, at) for at, name in enumerate(code.co_freevars)}
 
     def default(name: str, absent: Any) -> Any:

@@ -36,6 +36,7 @@ def _comprehension(
     outer, first = t.frame, t.run(node.generators[0].iter)
     scope = names.Scope(frozenset(names.bound_names(clause.target for clause in node.generators)))
     frame = Frame(scope, outer.namespace, outer.file, outer.name, outer.caller, outer, trusted=outer.trusted)
+    frame.origin = outer.origin
 
     def drive(consume: Callable[[Any], None]) -> None:
         consumer = t.frame

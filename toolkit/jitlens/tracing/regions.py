@@ -26,6 +26,7 @@ RETURNED, BROKE, CONTINUED = (
 )  # what a region returns instead of a statement's position
 _MAX_ATTEMPTS = 200  # at one trace; a list that holds its own kind of list would never settle
 RESULT = "_jitlens_result"  # the variable in which a region leaves the value of a `return`
+GLOBALS = "_jitlens_globals"  # the variable in which a copy of a pickled function has its own globals
 
 
 @dataclass
@@ -156,8 +157,9 @@ def trace_call(function: Any, args: guards.Arguments, keywords: Sequence[str], h
         t.run_all(names.body_of(node))
         _leave(t, None)
 
-    location = Location(code.co_filename, code.co_firstlineno, code.co_name)
-    return _trace(code.co_name, location, args, history, function, run)
+    shown = vars(function).get("relays", code)
+    location = Location(shown.co_filename, shown.co_firstlineno, shown.co_name)
+    return _trace(shown.co_name, location, args, history, function, run)
 
 
 def trace_fragment(fragment: Fragment, args: guards.Arguments, history: History, most: int = 0) -> Traced:
@@ -177,6 +179,8 @@ def _run_fragment(t: Tracer, fragment: Fragment, end: int, reached: list[int]) -
     context = fragment.context
     frame = Frame(context.scope, context.namespace, context.file, context.name)
     frame.cells = context.cell_sources
+    if GLOBALS in frame.cells:
+        frame.origin = guards.Contents("globals", frame.cells[GLOBALS](), None)
     t.frames.append(frame)
     reached[0] = fragment.start
     if fragment.expression is not None:

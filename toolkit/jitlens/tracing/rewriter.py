@@ -153,7 +153,7 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
 
 
 def rewrite_function(
-    context: Context, node: Definition, body: list[ast.stmt], like: CodeType
+    context: Context, node: Definition, body: list[ast.stmt], like: CodeType, free: Sequence[str]
 ) -> tuple[CodeType, list[Fragment | None]]:
     rewriter = Rewriter(context)
     start = (
@@ -161,7 +161,7 @@ def rewrite_function(
     )
     never = f"if 0: {' = '.join(context.scope.locals)} = None"  # keeps names local whose only binding is an annotation
     statements = parse(f"{start}\n{never}", body[0]) + rewriter.block(body)
-    return compile_function(context, node, statements, [*like.co_freevars, ENTER], like), rewriter.slots
+    return compile_function(context, node, statements, [*free, ENTER], like), rewriter.slots
 
 
 def rewrite_cell(

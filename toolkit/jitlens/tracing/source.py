@@ -17,6 +17,7 @@ from functools import cache, lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
+from jitlens import pickling
 from jitlens.errors import Untraceable
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -40,7 +41,7 @@ def is_library(function: FunctionType, home: FunctionType | None) -> bool:
 
 
 def definition(function: FunctionType) -> Definition:
-    code = function.__code__
+    code = pickling.code_of(function)
     by_file = _known.setdefault(code, {})
     if code.co_filename not in by_file:
         by_file[code.co_filename] = _find(code, function.__globals__)

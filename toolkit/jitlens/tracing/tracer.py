@@ -112,7 +112,8 @@ class Tracer:
             if name in frame.scope.locals:
                 return frame, name
             frame = frame.parent
-        return self.entry(self.inputs.external(guards.fixed("globals", self.frame.namespace)), name, name)
+        origin = self.frame.origin or guards.fixed("globals", self.frame.namespace)
+        return self.entry(self.inputs.external(origin), name, name)
 
     @staticmethod
     def entry(mapping: External, key: Any, label: str) -> Place:

@@ -129,6 +129,7 @@ class Frame:
     caller: Location | None = None
     parent: Frame | None = None  # for a function or comprehension that the traced code defined
     cells: dict[str, Callable[[], guards.Source]] = field(default_factory=dict)
+    origin: guards.Source | None = None  # where the globals are, if each call may bring others
     trusted: bool = False  # one of our own definitions of a NumPy function, which needs no guards
     captured: bool = False  # whether a function defined here may outlive the call
     returns: Any = None  # what to call with the value of a `return`
