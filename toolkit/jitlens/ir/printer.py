@@ -129,6 +129,10 @@ class Printer:
             return f"{word}{label} {', '.join(operands)}".rstrip()
         if op.results and layout.is_view(op.result):
             return f"view {operands[0]}{self.subscript(op)}"
+        if "source" in op.attrs and "target" in op.attrs:
+            return f"{op.kind.name} {operands[0]} from {op.attrs['source']} to {op.attrs['target']}"
+        if op.kind.name == "partition":
+            return f"partition {op.attrs['device']} {op.attrs['kind']}:"
         if not op.blocks:
             return f"{op.kind.name} {', '.join(operands)}".rstrip() + attrs
         head = op.kind.name
