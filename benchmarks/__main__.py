@@ -2,26 +2,21 @@
 
 import argparse
 import dataclasses
-import difflib
+import importlib.util
 import json
 import statistics
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import machine
+from .peers import summary
+from .peers.run import run
+from .peers.worker import FRAMEWORKS
 from .runner import Row, measure, warm_up_compiler
-from .workloads import FIELDS, SIZES, WORKLOADS, Workload
+from .workloads import FIELDS, SIZES, Workload, select
 
 LINE = "{:<24}{:<12}{:<6}{:>10}{:>11}{:>12}{:>10}"
-
-
-def select(names: list[str]) -> list[Workload]:
-    for name in names:
-        if name not in WORKLOADS and name not in FIELDS:
-            close = difflib.get_close_matches(name, [*WORKLOADS, *FIELDS], n=1)
-            hint = f"did you mean {close[0]!r}?" if close else "--list shows them all"
-            raise ValueError(f"no workload or field is named {name!r}; {hint}")
-    return [w for w in WORKLOADS.values() if not names or w.name in names or w.field in names]
 
 
 def format_row(row: Row) -> str:
@@ -71,6 +66,17 @@ def print_summary(rows: list[Row]) -> None:
             print(f"FAILED: {row.name}: {row.error}")
 
 
+def compare_with_peers(
+    frameworks: Sequence[str], workloads: list[Workload], options: argparse.Namespace
+) -> int:
+    print(f"{machine.banner()}\n", flush=True)
+    report = run(frameworks, workloads, [options.size] if options.size else ["small", "large"], options.cache)
+    if options.json:
+        options.json.write_text(json.dumps(report, indent=1) + "\n")
+    print(summary.everything(report))
+    return int(bool(summary.failures(report)))
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Check the workloads against NumPy, then time them."
@@ -78,7 +84,17 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"workloads, or fields ({', '.join(FIELDS)}); default: all"
     )
-    parser.add_argument("--size", choices=SIZES, default="small", help="default: small")
+    parser.add_argument("--size", choices=SIZES, help="default: small, and with --peers large too")
+    parser.add_argument(
+        "--peers", action="store_true", help="compare with Numba, JAX, torch.compile and numexpr"
+    )
+    parser.add_argument(
+        "--frameworks",
+        type=lambda text: text.split(","),
+        metavar="A,B",
+        help=f"like --peers, for some of {','.join(FRAMEWORKS)}",
+    )
+    parser.add_argument("--cache", type=Path, metavar="DIR", help="keep what Numba and torch compile here")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, in seconds")
     parser.add_argument("--list", action="store_true", help="name the workloads and stop")
     parser.add_argument("-v", "--verbose", action="store_true", help="show the traceback of each failure")
@@ -94,7 +110,15 @@ def main(argv: list[str] | None = None) -> int:
         for workload in workloads:
             print(f"{workload.field:<12}{workload.name}")
         return 0
+    if options.peers or options.frameworks:
+        frameworks = options.frameworks or FRAMEWORKS
+        if unknown := [name for name in frameworks if name not in FRAMEWORKS]:
+            parser.error(f"no framework is named {unknown[0]!r}; choose from {','.join(FRAMEWORKS)}")
+        if missing := [name for name in frameworks if not importlib.util.find_spec(name)]:
+            parser.error(f"install {' and '.join(missing)}, or choose the others with --frameworks")
+        return compare_with_peers(frameworks, workloads, options)
 
+    options.size = options.size or "small"
     print(f"{machine.banner()}\nsize: {options.size}\n")
     print(LINE.format("workload", "field", "whole", "first ms", "NumPy ms", "jitlens ms", "speed-up"))
     warm_up_compiler()

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe() -> dict[str, str]:
+def describe(peers: Sequence[str] = ()) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts = {
         "processor": _processor(),
@@ -24,7 +25,7 @@ def describe() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
     }
-    for package in ("numpy", "llvmlite", "jitlens"):
+    for package in ("numpy", "llvmlite", "jitlens", *peers):
         try:
             facts[package] = metadata.version(package)
         except metadata.PackageNotFoundError:

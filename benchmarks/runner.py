@@ -49,19 +49,26 @@ def checked_call(function: Callable[..., Any], inputs: Args, reference: Referenc
     return elapsed
 
 
-def median_time(function: Callable[..., Any], inputs: Args, mutates: bool) -> float:
-    def stretch(seconds: float, min_runs: int) -> list[float]:
-        times: list[float] = []
-        deadline = time.perf_counter() + seconds
-        while len(times) < min_runs or time.perf_counter() < deadline:
-            args = copy.deepcopy(inputs) if mutates else inputs
-            start = time.perf_counter()
-            function(*args)
-            times.append(time.perf_counter() - start)
-        return times
+def call_times(
+    function: Callable[..., Any], arguments: Callable[[], Args], seconds: float, min_runs: int
+) -> list[float]:
+    """Call again and again for about this long. Getting the arguments is not timed."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < min_runs or time.perf_counter() < deadline:
+        args = arguments()
+        start = time.perf_counter()
+        function(*args)
+        times.append(time.perf_counter() - start)
+    return times
 
-    stretch(WARM_UP_SECONDS, 1)
-    return statistics.median(stretch(SECONDS_PER_SIDE, MIN_RUNS))
+
+def median_time(function: Callable[..., Any], inputs: Args, mutates: bool) -> float:
+    def arguments() -> Args:
+        return copy.deepcopy(inputs) if mutates else inputs
+
+    call_times(function, arguments, WARM_UP_SECONDS, 1)
+    return statistics.median(call_times(function, arguments, SECONDS_PER_SIDE, MIN_RUNS))
 
 
 def measure(workload: Workload, size: str) -> Row:
@@ -99,6 +106,10 @@ def warm_up_compiler() -> None:
         return x + 1.0
 
     jitlens.function(increment)(np.zeros(4))
+    warm_up_heap()
+
+
+def warm_up_heap() -> None:
     # Until glibc has seen a large block freed, it returns temporaries to the system, and NumPy pays for fresh
     # pages in every call. That would flatter jitlens, which makes few temporaries.
     np.empty(30 * 2**20, np.uint8)

@@ -27,6 +27,11 @@ class Workload:
     # NumPy's time for these is the interpreter's, so their speed-up would swamp a mean over array code.
     scalar_loop: bool
 
+    @property
+    def is_new(self) -> bool:
+        """Whether it was written after the compiler's tuning, to show how far that carries."""
+        return self.field == "new"
+
     def inputs(self, size: str) -> Args:
         """Fresh arguments, equal at every call."""
         return self.maker(np.random.default_rng(zlib.crc32(self.name.encode())), self.sizes[size])
