@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import multiprocessing
 import os
 import threading
 import weakref
@@ -48,11 +49,19 @@ def host() -> Host:
 
 @cache
 def available_threads() -> int:
-    """The cores that this process may use. A container often sees many and has a quota of one."""
+    """The cores that this process may use. A container often sees many and has a quota of one.
+
+    Dask and joblib give each worker its share in `OMP_NUM_THREADS`. Other pools start a process for each core.
+    """
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = Path("/sys/fs/cgroup/cpu.max")
     if limit.exists() and (fields := limit.read_text().split())[0] != "max":
         count = min(count, math.ceil(int(fields[0]) / int(fields[1])))
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if share.isdecimal() and int(share):
+        count = min(count, int(share))
+    elif multiprocessing.parent_process() is not None:
+        count = 1
     return min(count, MAX_THREADS)
 
 
@@ -110,4 +119,5 @@ def load(module: Module, exports: list[str], support: Mapping[str, int]) -> Libr
     return library
 
 
+os.register_at_fork(after_in_child=available_threads.cache_clear)
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
