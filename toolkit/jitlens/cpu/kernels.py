@@ -9,6 +9,7 @@ import numpy as np
 
 from jitlens.cpu.llvm import Function, Int, Reg
 from jitlens.cpu.nests import TILE, NestPrinter, Span, is_transposing
+from jitlens.cpu.pool import KERNEL_PARAMS
 from jitlens.ir.access import estimate
 from jitlens.ir.graph import Op, Value
 from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
@@ -29,6 +30,7 @@ _CHUNKS, _SCALAR_CHUNKS, _VECTOR_CHUNKS = (
 _IN_REGISTERS = 128  # bytes of scratch that LLVM may keep out of memory altogether
 _EARLY_CHUNKS = 4
 _RELEASES_GIL = 1_000_000
+_LONG = 16  # how many times the work that repays a thread it takes to repay sharing that work out evenly
 
 
 class Inline:
@@ -41,22 +43,33 @@ class Inline:
         return self.buffers[base] if base in self.buffers else self._host.data(base)
 
 
+class Captures:
+    """The registers of another function, which `f` gets through the array that is its first argument."""
+
+    def __init__(self, f: Function) -> None:
+        self.f = f
+        self.values: list[Reg] = []
+        self._loaded: dict[Reg, Reg] = {}
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, Reg) and value not in self._loaded:
+            with self.f.prologue():
+                self._loaded[value] = self.f.load(value.type, self.f.params[0], 8 * len(self.values))
+            self.values.append(value)
+        return self._loaded.get(value, value)
+
+
 class _Outlined:
-    """The environment of a kernel function, which gets the host's values through an array."""
+    """The environment of a kernel function."""
 
     def __init__(self, f: Function, host: Inline) -> None:
-        self.f, self.host = f, host
-        self.captured: list[Reg] = []
+        self.f, self.host, self.captures = f, host, Captures(f)
         self.buffers: dict[Any, Reg] = {}
         self._known: dict[Any, Any] = {}
 
     def capture(self, key: Any, get: Callable[[], Any]) -> Any:
         if key not in self._known:
-            self._known[key] = value = get()
-            if isinstance(value, Reg):
-                with self.f.prologue():
-                    self._known[key] = self.f.load(value.type, self.f.params[0], 8 * len(self.captured))
-                self.captured.append(value)
+            self._known[key] = self.captures.of(get())
         return self._known[key]
 
     def size(self, size: Poly) -> Int:
@@ -96,10 +109,15 @@ def launch(host: State, op: Op) -> None:
             ).print()
     else:
         _Blocked(host, env, kernel, simd).launch()
-    host.spend(f.div(host.size(schedule.cost(op)), 4))
+    host.spend(f.div(host.size(schedule.cost(op)), schedule.FUEL))
     for inner, result in zip(kernel.results, op.results):
         if not result.is_array:
             host.read_scalar(result, buffers[inner])
+
+
+def threads_for(f: Function, cost: Int, least: int, most: int) -> Int:
+    """Two threads from a cost of `least` on, and more as it grows."""
+    return f.max(f.min(f.div(cost, max(least // 2, 1)), most), 1) if most > 1 else 1
 
 
 def _stops_early(kernel: Kernel) -> bool:
@@ -143,9 +161,8 @@ class _Blocked:
         )
         self.stops_early = _stops_early(kernel)
         self.chunk_limit = limit = min(limit, _EARLY_CHUNKS) if self.stops_early else limit
-        self.chunks = self.f.min(
-            self.f.div(self.f.add(self.rows, self.f.sub(self.block, 1)), self.block), limit
-        )
+        self.chunks = self.f.min(self.f.ceil_div(self.rows, self.block), limit)
+        self.grain = self._grain()
         self.held: list[Reg] = []
 
     def _block_rows(self) -> Int:
@@ -162,7 +179,18 @@ class _Blocked:
             f.div(elements, f.max(self.host.size(self.kernel.row_work), 1)),
             TILE if any(map(is_transposing, self.kernel.nests)) else 8 if jams else 1,
         )
-        return rows // 8 * 8 if isinstance(rows, int) and rows > 8 else rows
+        return f.max(f.mul(f.div(rows, 8), 8), f.min(rows, 7))
+
+    def _grain(self) -> Int:
+        """Chunks of whole blocks keep partial sums the same. Others are cut finer, so that threads get equal shares.
+
+        Rows that go through one pass together may round differently from a single one, so they stay together.
+        """
+        nests = self.kernel.nests
+        if self.partials or nests[0].sharing is Sharing.COLUMNS:
+            return self.block
+        is_flat = estimate(self.kernel.row_work) < 8
+        return self.f.min(self.block, 64 if is_flat else 8 if any(n.factor is not None for n in nests) else 1)
 
     def _temporary(self, size: Int, most: int | None) -> Reg:
         if most is not None and most <= _STACK_SCRATCH // 4:
@@ -175,18 +203,19 @@ class _Blocked:
         f, host = self.f, self.host
         finishes = [self._start_partial(nest) for nest in self.partials]
         inner = self._function()
-        args, code = f.words(inner.captured), Reg("ptr", f"@{f.module.merged(inner.f).name}")
+        args, code = f.words(inner.captures.values, 64), Reg("ptr", f"@{f.module.merged(inner.f).name}")
 
         def several_blocks() -> None:
-            cost = host.size(schedule.cost(self.kernel.op))
+            cost, least = (
+                host.size(schedule.cost(self.kernel.op)),
+                self.kernel.op.attrs.get("threads_from", 1),
+            )
             with f.when(f.compare("sgt", cost, _RELEASES_GIL)):
                 host.release_gil()
-            threads = f.select(
-                f.compare("sgt", cost, self.kernel.op.attrs.get("threads_from", 0)),
-                f.min(self.threads, self.chunks),
-                1,
-            )
-            f.call("void", "jl_run", code, args, self.rows, self.block, self.chunks, threads)
+            threads = f.min(threads_for(f, cost, least, self.threads), self.chunks)
+            is_long = f.compare("sgt", cost, f.mul(threads, _LONG * least))
+            chunks = self.chunks if self.partials else f.select(is_long, self.chunks, threads)
+            f.call("void", "jl_run", code, args, self.rows, self.block, self.grain, chunks, threads, is_long)
 
         def one_block() -> None:
             with f.when(f.compare("sgt", self.rows, 0)):
@@ -232,8 +261,7 @@ class _Blocked:
 
     def _function(self) -> _Outlined:
         module, kernel = self.f.module, self.kernel
-        params = {"args": "ptr", "lo": "i64", "hi": "i64", "chunk": "i64", "thread": "i64"}
-        f = module.function(f"kernel{len(module.functions) - 1}", "void", params, "internal")
+        f = module.function(f"kernel{len(module.functions) - 1}", "void", KERNEL_PARAMS, "internal")
         env, (_, low, high, chunk, thread) = _Outlined(f, self.env), f.params
         block = self.f.min(self.block, self.rows)
         for base, per_row in kernel.scratch.items():
@@ -243,8 +271,7 @@ class _Blocked:
             else:
                 stride = self.f.mul(self.f.div(self.f.add(size, 63), 64), 64)
                 shared = self._temporary(self.f.mul(stride, self.threads), None)
-                own = f.mul(thread, env.capture(("stride", base), lambda stride=stride: stride))  # type: ignore[misc]
-                start = f.offset(env.capture(("scratch", base), lambda shared=shared: shared), own)  # type: ignore[misc]
+                start = f.offset(env.captures.of(shared), f.mul(thread, env.captures.of(stride)))
             env.buffers[base] = f.offset(start, f.mul(f.sub(0, low), env.size(per_row)))
         for nest in self.partials:
             size = env.size(product(nest.target.base.shape) * nest.target.dtype.itemsize)
@@ -254,6 +281,7 @@ class _Blocked:
             with f.when(f.compare("ne" if kernel.nests[0].ufunc is np.logical_or else "eq", so_far, 0)):
                 f.ret()
         even = isinstance(self.rows, int) and isinstance(self.block, int) and self.rows % self.block == 0
+        even &= self.grain == self.block
         whole = self.chunks == 1 and isinstance(self.rows, int)
         rows = (
             Span(0, self.rows, estimate(kernel.rows))

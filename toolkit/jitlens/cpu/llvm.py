@@ -174,9 +174,9 @@ class Function:
         yield
         self._aliasing = ""
 
-    def words(self, values: Sequence[Int]) -> Reg:
-        """An array of integers or pointers on the stack."""
-        array = self.temporary(8 * len(values))
+    def words(self, values: Sequence[Int], align: int = 8) -> Reg:
+        """An array of integers or pointers on the stack, padded to a multiple of `align`."""
+        array = self.temporary(-(-8 * len(values) // align) * align, align)
         for at, value in enumerate(values):
             self.store(value, array, 8 * at)
         return array
@@ -216,6 +216,9 @@ class Function:
             if b == 1
             else self.binary("udiv", a, b)
         )
+
+    def ceil_div(self, a: Int, b: Int) -> Int:
+        return self.div(self.add(a, self.sub(b, 1)), b)
 
     def min(self, a: Int, b: Int) -> Int:
         return (

@@ -1,8 +1,11 @@
 """The thread pool, in native code.
 
-A kernel's blocks are grouped into chunks. Each thread starts on its own share of the chunks, so that a loop finds
-the same rows in the same cache, and then helps with the others'. The caller never waits for a worker that has not
-begun, so a worker that is asleep or that BLAS has pushed off its core costs nothing.
+A job's rows are cut into chunks, and each thread has its own share of them, so that a loop finds the same rows in
+the same cache. Only in a long job does a thread go on to help with the others' shares. The caller never waits for a
+worker that has not begun, so a worker that is asleep or that BLAS has pushed off its core costs nothing.
+
+Moving a cache line between cores can take a quarter of a microsecond. So each worker has a *mailbox* of one line,
+which holds the job, the claim on it and the answer.
 """
 
 from __future__ import annotations
@@ -16,33 +19,20 @@ from jitlens.cpu import abi, machine
 from jitlens.cpu.llvm import NULL, Function, Int, Module, Reg, pointer, reg
 from jitlens.settings import MAX_THREADS
 
-# The shared state, with what different threads write on different cache lines.
-_BUSY, _STATE, _SLEEPERS, _FLAGS, _JOB, _CORE, _MUTEX, _WAKE, _CURSORS = (
-    0,
-    128,
-    256,
-    264,
-    384,
-    440,
-    512,
-    640,
-    768,
+# The shared state, with what different threads write on different cache lines. `_SLEEPERS` has a bit for each.
+_LINE = 128
+_BUSY, _SLEEPERS, _CORE, _MUTEX, _WAKE, _MAILBOXES = range(0, 6 * _LINE, _LINE)
+_CURSORS = _MAILBOXES + _LINE * MAX_THREADS
+_SIZE = _CURSORS + _LINE * MAX_THREADS
+# A mailbox starts with its status. One that is not negative means idle, and holds the last job's floating-point flags.
+_SHORT_JOB, _LONG_JOB, _RUNNING = -2, -3, -1
+# `kernel` is called on at most `block` rows at a time. A chunk starts at a multiple of `grain`.
+_JOB_FIELDS = {"kernel": "ptr", "args": "ptr"} | dict.fromkeys(
+    ("rows", "block", "grain", "chunks", "threads"), "i64"
 )
-_OPEN, _GENERATION = (
-    1 << 15,
-    1 << 16,
-)  # `_STATE` is a generation, whether a job is open, and its number of workers
-_JOB_FIELDS = {
-    "kernel": "ptr",
-    "args": "ptr",
-    "rows": "i64",
-    "block": "i64",
-    "chunks": "i64",
-    "threads": "i64",
-}
-_SPINS, _YIELD_EVERY = 8192, 128  # a few hundred microseconds awake after a job
+KERNEL_PARAMS = {"args": "ptr", "lo": "i64", "hi": "i64", "chunk": "i64", "thread": "i64"}
+_SPINS, _EAGER_SPINS, _YIELD_EVERY = 8192, 1024, 128  # a few hundred microseconds awake after a job
 _CORE_SET = 128  # bytes
-_SIZE = _CURSORS + 128 * MAX_THREADS
 
 
 class Pool:
@@ -71,7 +61,7 @@ class Pool:
             self._threads = max(self._threads, threads)
 
     def define(self, module: Module) -> None:
-        _chunk(module)
+        _chunks(module)
         for add in (_work, _worker, _run):
             add(module, pointer(self._address))
 
@@ -84,15 +74,24 @@ def _peek(f: Function, base: Reg, at: Int) -> Reg:
     return f.op("i64", f"load atomic i64, {f.offset(base, at)} seq_cst, align 8")
 
 
-def _swap_if(f: Function, base: Reg, at: int, old: Int, new: Int) -> Reg:
+def _swap_if(f: Function, base: Reg, at: Int, old: Int, new: Int) -> Reg:
     pair = f.op("{i64, i1}", f"cmpxchg {f.offset(base, at)}, {reg(old)}, {reg(new)} seq_cst seq_cst")
     return f.op("i1", f"extractvalue {pair}, 1")
+
+
+def _post(f: Function, base: Reg, value: Int) -> None:
+    f.do(f"store atomic {reg(value)}, {base} release, align 8")
+
+
+def _mailbox(f: Function, state: Reg, thread: Int) -> Reg:
+    return f.offset(state, f.add(_MAILBOXES, f.mul(thread, _LINE)))
 
 
 def _relax(f: Function, spins: Reg) -> None:
     for pause in machine.host().pause:
         f.call("void", pause)
-    with f.when(f.compare("eq", f.binary("and", spins, _YIELD_EVERY - 1), _YIELD_EVERY - 1)):
+    is_due = f.compare("eq", f.binary("and", spins, _YIELD_EVERY - 1), 0)
+    with f.when(is_due), f.when(f.compare("sge", spins, _EAGER_SPINS)):
         f.call("i32", "sched_yield")
 
 
@@ -114,92 +113,114 @@ def _leave_callers_core(f: Function, state: Reg) -> None:
             f.call("i32", "sched_setaffinity", own, _CORE_SET, allowed)
 
 
-def _chunk(module: Module) -> None:
-    f = module.function("jl_chunk", "void", _JOB_FIELDS | {"chunk": "i64", "thread": "i64"})
-    kernel, args, rows, block, chunks, _, chunk, thread = f.params
-    blocks = f.div(f.add(rows, f.sub(block, 1)), block)
-    first, last = (f.mul(f.div(f.mul(blocks, f.add(chunk, k)), chunks), block) for k in (0, 1))
-    with f.count(first, f.min(last, rows), block) as low:
-        f.call_pointer("void", kernel, args, low, f.min(f.add(low, block), rows), chunk, thread)
+def _chunks(module: Module) -> None:
+    f = module.function("jl_chunks", "void", _JOB_FIELDS | {"first": "i64", "last": "i64", "thread": "i64"})
+    kernel, args, rows, block, grain, chunks, _, first, last, thread = f.params
+    grains = f.div(f.add(rows, f.sub(grain, 1)), grain)
+    with f.count(first, last) as chunk:
+        start, stop = (f.mul(f.div(f.mul(grains, f.add(chunk, k)), chunks), grain) for k in (0, 1))
+        with f.count(start, stop := f.min(stop, rows), block) as low:
+            f.call_pointer("void", kernel, args, low, f.min(f.add(low, block), stop), chunk, thread)
     f.ret()
 
 
 def _work(module: Module, state: Reg) -> None:
-    f = module.function("jl_work", "void", {"thread": "i64"})
-    job = [f.load(type, state, _JOB + 8 * at) for at, type in enumerate(_JOB_FIELDS.values())]
+    f = module.function("jl_work", "void", _JOB_FIELDS | {"is_long": "i1", "share": "i64", "thread": "i64"})
+    *job, is_long, own, thread = f.params
     chunks, threads = job[-2:]
-    with f.when(f.compare("slt", f.params[0], threads)), f.count(0, threads) as turn:
-        share = f.binary("urem", f.add(f.params[0], turn), threads)
+    with f.when(f.negate(is_long)):
+        f.call(
+            "void", "jl_chunks", *job, *(f.div(f.mul(f.add(own, k), chunks), threads) for k in (0, 1)), thread
+        )
+        f.ret()
+    with f.count(0, threads) as turn:
+        share = f.binary("urem", f.add(own, turn), threads)
         end = f.div(f.mul(f.add(share, 1), chunks), threads)
         with f.forever() as done:
-            chunk = _atomic(f, "add", state, f.add(_CURSORS, f.mul(share, 128)), 1)
+            chunk = _atomic(f, "add", state, f.add(_CURSORS, f.mul(share, _LINE)), 1)
             f.leave_if(f.compare("sge", chunk, end), done)
-            f.call("void", "jl_chunk", *job, chunk, f.params[0])
+            f.call("void", "jl_chunks", *job, chunk, f.add(chunk, 1), thread)
     f.ret()
 
 
 def _worker(module: Module, state: Reg) -> None:
     f = module.function("jl_worker", "ptr", {"thread": "i64"})
-    seen, spins, kinds = f.variable("i64", 0), f.variable("i64", 0), reg(abi.ALL_FP_FLAGS, "i32")
-    mutex, wake = f.offset(state, _MUTEX), f.offset(state, _WAKE)
-
-    def is_new(word: Reg) -> Reg:
-        is_open = f.nonzero(f.binary("and", word, _OPEN))
-        return f.binary("and", is_open, f.compare("ne", f.div(word, _GENERATION), seen.get()))
-
+    thread, spins, kinds = f.params[0], f.variable("i64", 0), reg(abi.ALL_FP_FLAGS, "i32")
+    mutex, wake, mailbox = f.offset(state, _MUTEX), f.offset(state, _WAKE), _mailbox(f, state, thread)
     with f.forever():
-        with (
-            f.when(is_new(word := _peek(f, state, _STATE))),
-            f.when(_swap_if(f, state, _STATE, word, f.add(word, 1))),
-        ):
-            seen.set(f.div(word, _GENERATION))
-            f.call("void", "jl_work", f.params[0])
-            with f.when(f.nonzero(flags := f.call("i32", "fetestexcept", kinds))):
-                _atomic(f, "or", state, _FLAGS, f.cast("zext", flags, "i64"))
-                f.call("i32", "feclearexcept", kinds)
-            _atomic(f, "sub", state, _STATE, 1)
-            spins.set(0)
+        with f.when(f.compare("slt", status := _peek(f, mailbox, 0), _RUNNING)):
+            with f.when(_swap_if(f, mailbox, 0, status, _RUNNING)):
+                job = [f.load(type, mailbox, 8 * at) for at, type in enumerate(_JOB_FIELDS.values(), 1)]
+                f.call("void", "jl_work", *job, f.compare("eq", status, _LONG_JOB), thread, thread)
+                _post(f, mailbox, f.cast("zext", flags := f.call("i32", "fetestexcept", kinds), "i64"))
+                with f.when(f.nonzero(flags)):
+                    f.call("i32", "feclearexcept", kinds)
+            spins.set(1)
         if sys.platform == "linux":
-            with f.when(f.compare("eq", f.binary("and", spins.get(), _YIELD_EVERY - 1), 0)):
+            with f.when(f.compare("eq", f.binary("and", spins.get(), _EAGER_SPINS - 1), 0)):
                 _leave_callers_core(f, state)
         spins.set(count := f.binary("add", spins.get(), 1))
         _relax(f, count)
         with f.when(f.compare("sgt", count, _SPINS)):
             f.call("i32", "pthread_mutex_lock", mutex)
-            _atomic(f, "xchg", state, _SLEEPERS, 1)
-            with f.when(f.negate(is_new(_peek(f, state, _STATE)))):
+            _atomic(f, "or", state, _SLEEPERS, f.binary("shl", 1, thread))
+            with f.when(f.compare("sge", _peek(f, mailbox, 0), _RUNNING)):
                 f.call("i32", "pthread_cond_wait", wake, mutex)
             f.call("i32", "pthread_mutex_unlock", mutex)
             spins.set(0)
     f.ret(NULL)
 
 
+def _open(f: Function, state: Reg, job: list[Reg], is_long: Reg) -> None:
+    chunks, threads = job[-2:]
+    with f.when(is_long), f.count(0, threads) as share:
+        f.store(f.div(f.mul(share, chunks), threads), state, f.add(_CURSORS, f.mul(share, _LINE)))
+    with f.count(1, threads) as worker:
+        mailbox = _mailbox(f, state, worker)
+        for at, field in enumerate(job, 1):
+            f.store(field, mailbox, 8 * at)
+        _post(f, mailbox, f.select(is_long, _LONG_JOB, _SHORT_JOB))
+    if sys.platform == "linux":
+        core = f.cast("zext", f.call("i32", "sched_getcpu"), "i64")
+        with f.when(f.compare("ne", core, f.load("i64", state, _CORE))):
+            f.store(core, state, _CORE)
+    with f.when(
+        is_long
+    ):  # a short job does not wait for this: at worst it misses a worker that is falling asleep
+        f.do("fence seq_cst")
+    wanted = f.binary("lshr", -1, f.sub(64, threads))
+    with f.when(f.nonzero(f.binary("and", _peek(f, state, _SLEEPERS), wanted))):
+        f.call("i32", "pthread_mutex_lock", f.offset(state, _MUTEX))
+        _atomic(f, "xchg", state, _SLEEPERS, 0)
+        f.call("i32", "pthread_mutex_unlock", f.offset(state, _MUTEX))
+        f.call("i32", "pthread_cond_broadcast", f.offset(state, _WAKE))
+
+
 def _run(module: Module, state: Reg) -> None:
-    f = module.function("jl_run", "void", _JOB_FIELDS)
-    chunks, threads = f.params[-2:]
-    with f.when(f.compare("sgt", threads, 1)), f.when(_swap_if(f, state, _BUSY, 0, 1)):
-        for at, field in enumerate(f.params):
-            f.store(field, state, _JOB + 8 * at)
-        with f.count(0, threads) as share:
-            f.store(f.div(f.mul(share, chunks), threads), state, f.add(_CURSORS, f.mul(share, 128)))
-        if sys.platform == "linux":
-            f.store(f.cast("zext", f.call("i32", "sched_getcpu"), "i64"), state, _CORE)
-        _atomic(f, "add", state, _STATE, _GENERATION + _OPEN)
-        with f.when(f.nonzero(_peek(f, state, _SLEEPERS))):
-            f.call("i32", "pthread_mutex_lock", f.offset(state, _MUTEX))
-            _atomic(f, "xchg", state, _SLEEPERS, 0)
-            f.call("i32", "pthread_mutex_unlock", f.offset(state, _MUTEX))
-            f.call("i32", "pthread_cond_broadcast", f.offset(state, _WAKE))
-        f.call("void", "jl_work", 0)
-        _atomic(f, "sub", state, _STATE, _OPEN)
-        with f.count(0, 2**62) as spins:
-            with f.when(f.compare("eq", f.binary("and", _peek(f, state, _STATE), _OPEN - 1), 0)):
-                with f.when(f.nonzero(flags := _peek(f, state, _FLAGS))):
-                    f.store(0, state, _FLAGS)
-                    f.call("i32", "feraiseexcept", f.cast("trunc", flags, "i32"))
-                _atomic(f, "xchg", state, _BUSY, 0)
-                f.ret()
-            _relax(f, spins)
-    with f.count(0, chunks) as chunk:
-        f.call("void", "jl_chunk", *f.params, chunk, 0)
+    f = module.function("jl_run", "void", _JOB_FIELDS | {"is_long": "i1"})
+    *job, is_long = f.params
+    chunks, threads = job[-2:]
+    with (
+        f.when(f.compare("sgt", threads, 1)),
+        f.when(f.compare("eq", _peek(f, state, _BUSY), 0)),
+        f.when(_swap_if(f, state, _BUSY, 0, 1)),
+    ):
+        _open(f, state, job, is_long)
+        f.call("void", "jl_work", *job, is_long, 0, 0)
+        with f.count(1, threads) as worker:
+            mailbox = _mailbox(f, state, worker)
+            with f.when(f.compare("slt", status := _peek(f, mailbox, 0), _RUNNING)):
+                with f.when(_swap_if(f, mailbox, 0, status, 0)), f.when(f.negate(is_long)):
+                    f.call("void", "jl_work", *job, is_long, worker, 0)
+        with f.count(1, threads) as worker:
+            mailbox, spins = _mailbox(f, state, worker), f.variable("i64", 0)
+            with f.forever() as done:
+                f.leave_if(f.compare("sge", flags := _peek(f, mailbox, 0), 0), done)
+                spins.set(count := f.binary("add", spins.get(), 1))
+                _relax(f, count)
+            with f.when(f.nonzero(flags)):
+                f.call("i32", "feraiseexcept", f.cast("trunc", flags, "i32"))
+        _post(f, f.offset(state, _BUSY), 0)
+        f.ret()
+    f.call("void", "jl_chunks", *job, 0, chunks, 0)
     f.ret()

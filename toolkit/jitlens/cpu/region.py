@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from jitlens.cpu import abi, elements, instructions, kernels, scans
 from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
+from jitlens.cpu.rounds import Rounds
 from jitlens.cpu.state import Exit, Slot, State
 from jitlens.ir import access, layout
 from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
 from jitlens.loops import expr, forms, lowering, python_forms
 from jitlens.loops.expr import Expr
+from jitlens.loops.independence import Dependent, Trips
 from jitlens.ops import draws, lapack, numbers
 
 _UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
@@ -35,6 +38,30 @@ class _Target:
 
 def _calls_a_library(op: Op) -> bool:
     return forms.is_library(op) or op.kind.name.removeprefix("py.") in (*numbers.LIBM, "pow", "draw")
+
+
+def _has_inner_loops(loop: Op) -> bool:
+    return any(
+        op.kind.has(Trait.LOOP)
+        or any(v.is_array for v in op.results)
+        and not op.kind.has(Trait.VIEW)
+        or access.is_kernel(op)
+        for op in loop.body.walk()
+    )
+
+
+def _is_scalar_code(loop: Op) -> bool:
+    return any(op.kind.name in ("load", "store") for op in loop.body.ops) or not _has_inner_loops(loop)
+
+
+def _trip_fuel(loop: Op) -> int:
+    """Without that of inner loops, which count their own."""
+
+    def fuel(block: Block) -> int:
+        own = (op for op in block.ops if not op.kind.has(Trait.LOOP))
+        return sum(1 + _CALL_FUEL * _calls_a_library(op) + sum(map(fuel, op.blocks)) for op in own)
+
+    return fuel(loop.body)
 
 
 def raises_flags(op: Op) -> bool:
@@ -99,7 +126,7 @@ class RegionPrinter:
         self.live = {**outer_live, **dict.fromkeys(block.params)}
         self.owned.append({v: state.arrays[v].block for v in block.params if v.is_array and own_params})
         for op in block.ops:
-            with self.f.statement(), self.f.module.observer.statement(state, op):
+            with self.f.statement(), self._observed(op):
                 if op.kind is FUSED or access.is_kernel(op):
                     kernels.launch(state, op)
                 else:
@@ -112,6 +139,9 @@ class RegionPrinter:
                 self.live = dict.fromkeys(self._live_at(op))
         self.owned.pop()
         self.live, state.ignored = outer_live, ignored
+
+    def _observed(self, op: Op) -> AbstractContextManager[None]:
+        return self.f.module.observer.statement(self.state, op)
 
     def _live_at(self, op: Op) -> list[Value]:
         return [v for v in self.live if self.last_use.get(v, -1) >= self.position[op]]
@@ -372,22 +402,15 @@ class RegionPrinter:
         target, head, done = self._open(op, op.carried, "next"), f.label("trip"), f.label("done")
         for slot, value in zip(target.slots, op.operands[op.first_carried :]):
             slot.put(value)
-        body = list(op.body.walk())
-        inner = any(
-            o.kind.has(Trait.LOOP)
-            or any(v.is_array for v in o.results)
-            and not o.kind.has(Trait.VIEW)
-            or access.is_kernel(o)
-            for o in body
-        )
-        weight, polls = len(body) + _CALL_FUEL * sum(map(_calls_a_library, body)), True
-        f.tidy |= any(o.kind.name in ("load", "store") for o in op.body.ops) or not inner
+        weight, polls, rounds = _trip_fuel(op), True, self._rounds(op)
+        f.tidy |= _is_scalar_code(op)
         if op.kind is FOR:
             start, stop, step = op.operands[:3]
             index = f.variable("i64", state.part(start))
             f.leave_if(f.negate(self._in_range(op, state.part(start))), done)
             span = (poly(stop) - start) * (1 if at_most(1, step) else -1)
-            polls = inner or poly(step).constant is None or not at_most(span * weight, _UNPOLLED_FUEL)
+            is_short = poly(step).constant is not None and at_most(span * weight, _UNPOLLED_FUEL)
+            polls = rounds is not None or _has_inner_loops(op) or not is_short
             if not polls:
                 state.spend(f.mul(state.size(span), weight))
         f.start(head)
@@ -399,15 +422,30 @@ class RegionPrinter:
         f.start(target.label)
         if polls:
             state.spend(weight)
-            state.poll(op)
+            # In the middle of an `atomic` loop, which is short, arrays are in a state that the program never has.
+            if not any(loop.attrs.get("atomic") for loop in (op, *op.ancestors())):
+                state.poll(op)
         if op.kind is FOR:
-            self._advance(op, index, head, done)
+            self._advance(op, index, done)
+            if rounds is not None:
+                rounds.offer(
+                    index, lambda own, start, stop: _TripPrinter(own, self.graph).trips(op, start, stop)
+                )
+                f.leave_if(f.negate(self._in_range(op, index.get())), done)
         f.goto(head)
         f.start(done)
         for slot, value in zip(target.slots, op.results):
             slot.define(value)
 
     _on_for = _on_loop
+
+    def _rounds(self, loop: Op) -> Rounds | None:
+        if not loop.attrs.get("threads") or self.state.threads == 1:
+            return None
+        try:
+            return Rounds(self.state, self.graph, Trips(loop, self.state.aliases), self.warns)
+        except Dependent:  # placement has changed the loop since it was marked
+            return None
 
     def _in_range(self, loop: Op, index: Reg) -> Reg:
         f, (stop, step) = self.f, map(self.state.part, loop.operands[1:3])
@@ -417,10 +455,35 @@ class RegionPrinter:
             f.compare("sgt", step, 0), f.compare("slt", index, stop), f.compare("sgt", index, stop)
         )
 
-    def _advance(self, loop: Op, index: Variable, head: str, done: str) -> None:
+    def _advance(self, loop: Op, index: Variable, done: str) -> None:
         f, step = self.f, self.state.part(loop.operands[2])
         if poly(loop.operands[2]).constant not in (1, -1):
             pair = f.call("{i64, i1}", "llvm.sadd.with.overflow.i64", index.get(), step)
             f.leave_if(f.op("i1", f"extractvalue {pair}, 1"), done, rarely=True)
         index.set(following := f.binary("add nsw", index.get(), step))
-        f.branch(self._in_range(loop, following), head, done)
+        f.branch(self._in_range(loop, following), onward := f.label("onward"), done)
+        f.start(onward)
+
+
+class _TripPrinter(RegionPrinter):
+    """Prints a loop's body for threads. The loop itself repeats a trip to assign the variables."""
+
+    def trips(self, loop: Op, start: Int, stop: Int) -> None:
+        state, f = self.state, self.f
+        f.tidy |= _is_scalar_code(loop)
+        with f.count(start, stop, state.size(loop.operands[2])) as index:
+            state.scalars[loop.body.params[0]] = [index]
+            target = self._open(loop, [], "next")
+            self._block(loop.body)
+            f.start(target.label)
+            state.spend(_trip_fuel(loop))
+            state.poll(loop)
+
+    def _observed(self, op: Op) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _rounds(self, loop: Op) -> None:
+        return None
+
+    def _on_publish(self, op: Op) -> None:
+        pass

@@ -18,7 +18,7 @@ from jitlens.ir.layout import Stride
 from jitlens.ir.sizes import ZERO, Poly, poly, product
 from jitlens.loops import expr, lowering
 
-_FIRST_FUEL, _FUEL = 1 << 18, 1 << 23  # about a nanosecond each; between two looks at signals
+_FIRST_FUEL, _FUEL = 1 << 18, 1 << 23  # under a nanosecond each; between two looks at signals
 
 
 @dataclass
@@ -42,21 +42,22 @@ class Exit:
 
 
 class State:
-    def __init__(self, f: Function, graph: Graph, threads: int) -> None:
-        self.f, self.aliases, self.threads = f, Aliases(graph), threads
+    def __init__(self, f: Function, graph: Graph, threads: int, aliases: Aliases | None = None) -> None:
+        self.f, self.aliases, self.threads = f, aliases or Aliases(graph), threads
         self.scalars: dict[Value, Sequence[Reg]] = {}
         self.arrays: dict[Value, Buffer] = {}
         self.exits: list[Exit] = []
         self.uses_threads = False
         self.ignored: tuple[str, ...] = ()
         self.frame = f.stack(buffers.FRAME_SIZE)
-        self.fuel, self.flags = f.variable("i64"), f.variable("i32")
+        self.fuel, self.granted, self.flags = f.variable("i64"), f.variable("i64"), f.variable("i32")
         self.exit, self.result, self.end = f.variable("i64"), f.variable("ptr"), f.label("end")
 
     def begin(self) -> None:
         self.f.store(NULL, self.frame, buffers.BLOCKS)
         self.f.store(NULL, self.frame, buffers.THREAD)
         self.fuel.set(_FIRST_FUEL)
+        self.granted.set(_FIRST_FUEL)
         self.flags.set(0)
 
     def part(self, value: Value, at: int = 0) -> Reg:
@@ -162,10 +163,15 @@ class State:
     def spend(self, fuel: Int) -> None:
         self.fuel.set(self.f.sub(self.fuel.get(), fuel))
 
+    def work(self) -> Int:
+        """All the fuel that has been spent."""
+        return self.f.sub(self.granted.get(), self.fuel.get())
+
     def poll(self, op: Op) -> None:
         """Once in a while, let Ctrl-C and other threads in."""
         f = self.f
         with f.when(f.compare("slt", self.fuel.get(), 0), rarely=True):
+            self.granted.set(f.add(self.work(), _FUEL))
             self.fuel.set(_FUEL)
             self.collect_flags()
             with f.when(f.nonzero(error := f.call("ptr", "jl_poll", self.frame))):

@@ -141,7 +141,7 @@ class Printer:
         if op.kind is IF:
             head += f" {operands[0]}"
         elif op.kind is FOR:
-            head += f" {self.name(op.body.params[0])} in range({', '.join(operands[:3])})"
+            head += f" {self.name(op.body.params[0])} in range({', '.join(operands[:3])}){attrs}"
         elif op.kind in (CALL, FUSED):
             head += attrs
         if op.kind.has(Trait.LOOP) and op.carried:

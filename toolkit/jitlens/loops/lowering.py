@@ -105,7 +105,7 @@ def nests_of(op: Op) -> tuple[list[Nest], list[Value]]:
 def lower(op: Op) -> Kernel:
     nests, results = nests_of(op)
     for nest in nests:
-        _collapse(nest)
+        collapse(nest)
     first = nests[0]
     rows = poly(1) if first.split is None else first.split.extent
     while first.sharing is not Sharing.COLUMNS and all(
@@ -124,7 +124,7 @@ def lower(op: Op) -> Kernel:
     return Kernel(op, nests, rows, results, scratch)
 
 
-def _collapse(nest: Nest) -> None:
+def collapse(nest: Nest) -> None:
     """Merge neighbouring loops wherever all addresses run on without a gap."""
     at = 0
     while at + 1 < len(nest.loops):

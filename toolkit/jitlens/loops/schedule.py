@@ -15,8 +15,10 @@ from jitlens.ir.sizes import ZERO, Poly, product
 from jitlens.loops import forms
 from jitlens.ops import indexing, memory
 
-# Costs are in vector operations per element, each about a tenth of a nanosecond.
-THREADS_PAY = 80_000
+# Costs are in vector operations per element, each about a thirtieth of a nanosecond.
+THREADS_PAY = 120_000
+FUEL = 4  # the cost of one scalar op, in which loops count their work
+ROUND_PAYS = 60_000  # the fuel from which a loop's trips repay threads
 _LIBRARY_CALL, _DIVISION, _MEMORY, _GATHER = 40, 6, 2, 6
 WIDE = 2048  # columns that are worth a thread of their own
 LAZY_ZEROS = 1 << 22  # bytes

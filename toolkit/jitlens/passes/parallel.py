@@ -1,13 +1,18 @@
-"""Share the rows of each large kernel among threads. The result is the same for any number of threads."""
+"""Share the rows of large kernels, and independent trips of loops, among threads. Their number changes no result."""
 
 from __future__ import annotations
 
+import math
+
 from jitlens.ir import access
-from jitlens.ir.graph import FUSED, Graph, Op, Trait
-from jitlens.ir.sizes import at_most, product
+from jitlens.ir.alias import Aliases
+from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait
+from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import schedule
+from jitlens.loops.independence import Dependent, Trips
 from jitlens.passes.log import PassRecord
 
+_FEW_TRIPS = 4
 _ALONE = 5  # how much more work it takes to pay for threads, beside a serial kernel that moves the data back
 
 
@@ -20,6 +25,51 @@ def run(graph: Graph, log: PassRecord) -> None:
                     teams.setdefault(next((n for n in teams if n <= 2 * size <= 4 * n), size), []).append(op)
             for team in teams.values():
                 _decide(team, log)
+    if any(op.kind is FOR for op in graph.walk()):
+        _thread_loops(graph.body, Aliases(graph), log)
+
+
+def _thread_loops(block: Block, aliases: Aliases, log: PassRecord) -> None:
+    """Marks the outermost loops that may repay it. Whether they do shows when they run."""
+    for op in block.ops:
+        if (
+            op.kind is FOR
+            and _likely_cost(op) > 2 * schedule.ROUND_PAYS * schedule.FUEL
+            and _trips(op) >= _FEW_TRIPS
+        ):
+            try:
+                Trips(op, aliases)
+            except Dependent as reason:
+                log.decline(op, f"the loop is not threaded: {reason}")
+            else:
+                op.attrs["threads"] = True
+                log.rewrite(op, "the loop's trips are independent, and are threaded")
+                continue
+        for inner in op.blocks:
+            _thread_loops(inner, aliases, log)
+
+
+def _likely(size: Poly) -> int:
+    """A size that depends on a loop's index is taken to be half of its bound."""
+    if size.constant is not None:
+        return size.constant
+    return next((bound // 2 for bound in (8, 32, 128, 512) if at_most(size, bound)), 1000)
+
+
+def _trips(loop: Op) -> int:
+    start, stop, step = map(poly, loop.operands[:3])
+    return _likely(start - stop if at_most(step, 0) else stop - start) // abs(step.constant or 1)
+
+
+def _likely_cost(op: Op) -> int:
+    if _is_kernel(op):
+        parts = (o for o in op.walk() if access.is_kernel(o))
+        return sum(
+            math.prod(_likely(poly(n)) for n in access.domain(o)) * (1 + schedule.weight(o)) for o in parts
+        )
+    trips = _trips(op) if op.kind is FOR else 100 if op.kind is LOOP else 1
+    own = _elements(op) * schedule.FUEL + 2 * schedule.FUEL * schedule.weight(op)
+    return own + trips * sum(_likely_cost(inner) for block in op.blocks for inner in block.ops)
 
 
 def _is_kernel(op: Op) -> bool:
@@ -39,6 +89,14 @@ def _is_serial(op: Op) -> bool:
     return not _is_kernel(op) or any(schedule.rows_of(r).sharing is schedule.Sharing.SERIAL for r in roots)
 
 
+def _lanes(kernel: Op) -> int:
+    """Costs are those of 64-bit elements. Narrower ones go through a vector op several for the price of one."""
+    ops = list(filter(access.is_kernel, kernel.walk()))
+    if any(schedule.weight(op) > 1 for op in ops):
+        return 1
+    return max(8 // max(v.dtype.itemsize for op in ops for v in (*op.operands, *op.results) if v.is_array), 1)
+
+
 def _decide(team: list[Op], log: PassRecord) -> None:
     """Kernels of one size tend to share arrays. Threading only some would move those between cores each time.
 
@@ -47,7 +105,7 @@ def _decide(team: list[Op], log: PassRecord) -> None:
     costs = {op: max(access.estimate(schedule.cost(op)), 1) for op in filter(_is_kernel, team)}
     mean, mixed = sum(costs.values()) / max(len(costs), 1), any(map(_is_serial, team))
     for op in costs:
-        least = schedule.THREADS_PAY * (_ALONE if mixed else min(costs[op] / mean, _ALONE))
+        least = schedule.THREADS_PAY * (_ALONE if mixed else min(costs[op] / mean, _ALONE)) * _lanes(op)
         if _is_serial(op):
             log.decline(op, "not threaded: it has to keep NumPy's order of operations")
         elif at_most(schedule.cost(op), int(least)):
