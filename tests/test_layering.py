@@ -42,6 +42,7 @@ def test_no_layer_imports_a_later_one():
         if module[0] == "jitlens"
         and len(module) > 1
         and LAYERS.index(module[1]) > LAYERS.index(layer)
+        and module[1:3] != ["placement", "devices"]  # only names, which every layer needs
         and (eager or (layer, module[1]) not in LAZY)
     ]
     assert not backwards

@@ -14,12 +14,17 @@ from typing import Any
 import numpy as np
 
 from jitlens import counters
+from jitlens.errors import Location
 from jitlens.placement import devices
 
 MAX_THREADS = 64
 _OTHERS: dict[str, tuple[Any, str]] = {
     "device": (None, "The device to prefer. Without one, ops run where their data is."),
     "pins": ((), "Devices for single lines, as `{line: device}` or `{(file, line): device}`."),
+    "runtime_constant_optimization": (
+        False,
+        "Compile a variant for each value of a one-element boolean input.",
+    ),
     "disable_meta_optimizer": (False, "Switch every optional pass off."),
     "jit_compile": (True, "Generate native code. Without it, the graph runs op by op."),
     "strict": (False, "Raise TraceError instead of running a statement in Python."),
@@ -67,6 +72,9 @@ class Watched:
 
 
 SCOPE: ContextVar[Options | Watched] = ContextVar("jitlens.scope")
+COLOCATED: ContextVar[Location | None] = ContextVar(
+    "jitlens.colocated", default=None
+)  # the open `colocate_with`
 DEFAULT: list[Options] = []  # of one item, which native code reads
 
 
@@ -191,7 +199,8 @@ def options(**changes: Any) -> Iterator[None]:
 
 def device(name: str) -> AbstractContextManager[None]:
     """Prefer a device inside a `with` block: "cpu", "gpu:0", "cuda:0", "/device:GPU:0", "virtual:0" or "auto"."""
-    return options(device=devices.resolve(devices.short_name(name)))
+    preferred = devices.resolve(devices.short_name(name))
+    return options(device=preferred if (constraint := COLOCATED.get()) is None else constraint.device)
 
 
 @contextmanager

@@ -186,6 +186,9 @@ class Entry:
                 self.require(f.compare("eq", answer, pointer(id(True))))
             case guards.IsArray(type=type):
                 self._is_array(source, type)
+            case guards.HoldsTruth(value=value):
+                byte = f.load("i8", f.load("ptr", self.load(source), abi.DATA))
+                self.require(f.compare("ne" if value else "eq", byte, 0))
             case guards.IsWritable():
                 self._is_writable(source)
             case guards.SameSize(other=other):

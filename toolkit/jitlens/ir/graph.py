@@ -278,7 +278,7 @@ class Graph:
     """One region of the user's program.
 
     `overlaps` holds the pairs of inputs, by position, that may share memory. `homes` has the device of each
-    input, by position, that is not on the host.
+    input, by position, that is not on the host, and `known` the value of each that a guard has fixed.
     """
 
     def __init__(self, name: str, location: Location = NOWHERE) -> None:
@@ -286,6 +286,7 @@ class Graph:
         self.body = Block()
         self.overlaps: set[tuple[int, int]] = set()
         self.homes: dict[int, str] = {}
+        self.known: dict[int, Any] = {}
 
     def walk(self) -> Iterator[Op]:
         return self.body.walk()
@@ -296,7 +297,7 @@ class Graph:
 
     def copy(self) -> Graph:
         graph = Graph(self.name, self.location)
-        graph.overlaps, graph.homes = self.overlaps, self.homes
+        graph.overlaps, graph.homes, graph.known = self.overlaps, self.homes, self.known
         _copy_block(self.body, graph.body, {}, {})
         return graph
 

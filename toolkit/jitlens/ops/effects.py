@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jitlens.ir import template
 from jitlens.ir.builder import bind, scalar_type
 from jitlens.ir.graph import HANDLE, INT, Array, Const, Op, OpDef, Scalar, Trait, Type, Value
 from jitlens.ir.sizes import MAX_SIZE
+from jitlens.placement import devices
 
 UNKNOWN = -1  # a size in the declared type of a custom call that only its result tells
 
@@ -67,28 +69,36 @@ def expect(holds: Any) -> None:
 
 def custom_call(
     name: str,
-    function: Callable[..., Sequence[Any]],
+    function: Callable[..., Sequence[Any]] | None,
     operands: Sequence[Any],
     types: Sequence[Type],
     *,
     effect: bool = False,
+    on_device: Callable[[Any], Callable[..., Sequence[Any]]] | None = None,
     **attrs: Any,
 ) -> list[Value]:
-    """Call `function` from inside the region. It returns one object for each of `types`."""
+    """Call `function` from inside the region. It returns one object for each of `types`.
+
+    A call that can run on any device has `on_device` instead, which gives the function for a `Device`.
+    """
     unknown = [(at, axis) for at, t in enumerate(types) for axis, n in enumerate(_shape(t)) if n == UNKNOWN]
     conformers = [_conformer(name, t) for t in types]
 
-    def call(*values: Any) -> Any:
+    def call(function: Any, *values: Any) -> Any:
         results = [conform(result) for conform, result in zip(conformers, function(*values), strict=True)]
         flat = (*[results[at].shape[axis] for at, axis in unknown], *results)
         return flat[0] if len(flat) == 1 else flat
 
-    def call_for_one(*values: Any) -> Any:
+    def call_for_one(function: Any, *values: Any) -> Any:
         (result,) = function(*values)
         return conformers[0](result)
 
     chosen = call_for_one if len(types) == 1 and not unknown else call
-    op = bind(EFFECT_CALL if effect else CUSTOM_CALL, operands, name=name, function=chosen, **attrs)
+    if on_device is not None:
+        attrs["on_device"] = lambda device: partial(chosen, on_device(device))
+        function = on_device(devices.named(devices.HOST))
+    kind = EFFECT_CALL if effect else CUSTOM_CALL
+    op = bind(kind, operands, name=name, function=partial(chosen, function), **attrs)
     sizes = {key: op.add_result(Value(INT)) for key in unknown}
     for size in sizes.values():
         size.limits = 0, MAX_SIZE
@@ -101,6 +111,10 @@ def custom_call(
 
 def _shape(type: Type) -> tuple[Any, ...]:
     return type.shape if isinstance(type, Array) else ()
+
+
+def _is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray) or hasattr(type(thing), "__cuda_array_interface__")
 
 
 def _conformer(name: str, declared: Type) -> Callable[[Any], Any]:
@@ -125,13 +139,13 @@ def _conformer(name: str, declared: Type) -> Callable[[Any], Any]:
     is_c_order = order == tuple(range(ndim))
 
     def array(result: Any) -> Any:
-        if not isinstance(result, np.ndarray) or result.dtype != dtype or result.ndim != ndim:
+        if not _is_array(result) or result.dtype != dtype or result.ndim != ndim:
             raise broken(result)
         for axis, length in static:
             if result.shape[axis] != length:
                 raise broken(result)
         if dense and not (result if is_c_order else result.transpose(order)).flags.c_contiguous:
-            return np.ascontiguousarray(result.transpose(order)).transpose(np.argsort(order))
+            return result.transpose(order).copy("C").transpose(np.argsort(order).tolist())
         return result
 
     return array

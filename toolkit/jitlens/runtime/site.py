@@ -10,9 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jitlens.numpy_api  # noqa: F401  (registers the rules)
-from jitlens import settings
+from jitlens import counters, settings
 from jitlens.cpu.native import NativeCode
-from jitlens.errors import CompilerFault, Location, TraceError, Untraceable, WouldRaise, too_deep
+from jitlens.errors import (
+    CompilerFault,
+    InvalidArgumentError,
+    Location,
+    TraceError,
+    Untraceable,
+    WouldRaise,
+    too_deep,
+)
 from jitlens.ops import executor
 from jitlens.passes.registry import PassError
 from jitlens.runtime.variant import Signature, Variant
@@ -26,9 +34,9 @@ _NATIVE_REFUSAL_AFTER = 200  # calls that ran in Python for one reason, after wh
 Entry = Callable[..., Any]
 
 # One lock for all sites, so that a fork can wait until no thread is halfway through compiling.
-_lock = threading.RLock()
+LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 class Site:
@@ -74,19 +82,25 @@ class Site:
         variant = self.choose(args, kwargs)
         if isinstance(variant, Untraceable):
             return self.refused(variant)(*args, **kwargs)
-        if variant.is_native and scope is scope.options and (variant, scope) not in self._entries:
-            self._chain(variant, scope.options, lambda: variant.entry(scope.options, self.entry))
+        variant.count()
+        if scope is scope.options:
+            self.chain(variant, scope.options)
         return self.direct(variant)(*args, **kwargs)
 
+    def chain(self, variant: Variant, scope: Options) -> None:
+        """Put the guards of a variant in front of the entry, for calls under `scope`."""
+        if (variant, scope) not in self._entries:
+            self._chain(variant, scope, lambda: variant.entry(scope, self.entry))
+
     def _chain(self, variant: Variant, scope: Options, make: Callable[[], Entry]) -> None:
-        with _lock:
+        with LOCK:
             self.entry = self._entries[variant, scope] = make()
             self.install(self.entry)
 
     def direct(self, variant: Variant) -> Entry:
         """An entry to one variant that does not ask which options are in force."""
         if (variant, None) not in self._entries:
-            with _lock:
+            with LOCK:
                 self._entries[variant, None] = variant.entry(None, self.in_python)
         return self._entries[variant, None]
 
@@ -95,7 +109,7 @@ class Site:
         __tracebackhide__ = True
         scope = settings.scope().options
         chosen = scope.changed(self.overrides)
-        with _lock:
+        with LOCK:
             settled = None if self.is_strict(chosen) else self.refusal
             found = settled or self._find((*args, *kwargs.values()), tuple(kwargs), chosen)
         if isinstance(found, Variant):
@@ -112,7 +126,11 @@ class Site:
                 "`np.errstate` asks for more than a warning", "Use the mode 'warn' or 'ignore'."
             )
         variant.refusals += 1
-        if variant.refusals == _NATIVE_REFUSAL_AFTER and variant.is_native and not variant.options["strict"]:
+        if (
+            variant.refusals == _NATIVE_REFUSAL_AFTER
+            and variant.has_native_entry
+            and not variant.options["strict"]
+        ):
             code = NativeCode(None, variant.traced.guards, (), variant.signature, 1, self.in_python)
             self._chain(variant, scope, lambda: code.callable(scope, self.entry))
         return variant.traced.refusal
@@ -125,9 +143,13 @@ class Site:
         for variant in reversed(variants):
             if variant.signature == signature:
                 if (guard := guards.first_failure(variant.traced.guards, args)) is None:
+                    counters.count("cache/hit")
                     return variant
                 failed.append(guard)
         reason = failed[0].explain(args) if failed else self._first_reason(variants, signature)
+        if len(variants) >= MAX_VARIANTS and chosen["runtime_constant_optimization"]:
+            return self._find(args, keywords, chosen.changed({"runtime_constant_optimization": False}))
+        counters.count("cache/miss")
         if len(variants) >= MAX_VARIANTS:
             return Untraceable(
                 f"it has been compiled {MAX_VARIANTS} times, and {reason}",
@@ -147,6 +169,7 @@ class Site:
         self, args: guards.Arguments, keywords: tuple[str, ...], chosen: Options, reason: str | None
     ) -> Variant:
         signature, started, traced = (len(args), keywords), time.perf_counter(), Traced([])
+        token = settings.SCOPE.set(chosen)
         try:
             traced = self.trace(args, keywords)
             traced.seconds = time.perf_counter() - started
@@ -156,13 +179,15 @@ class Site:
         except RecursionError:
             refusal = too_deep()
         except Exception as fault:  # the user's code is fine, so it still has to run
-            if chosen["strict"] or isinstance(fault, PassError):
+            if chosen["strict"] or isinstance(fault, (PassError, InvalidArgumentError)):
                 raise
             refusal = Untraceable(f"jitlens failed to compile it ({fault!r})", "Please report this.")
             where = self.location
             warnings.warn_explicit(
                 f"This runs in Python: {refusal.cause}", CompilerFault, where.file, where.line
             )
+        finally:
+            settings.SCOPE.reset(token)
         return Variant(Traced(traced.guards, refusal=refusal), signature, chosen, reason)
 
     def _first_reason(self, variants: list[Variant], signature: Signature) -> str | None:

@@ -13,9 +13,20 @@ from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import Trait, Value
 from jitlens.ops import elementwise
-from jitlens.tracing import calls, containers, guards, iteration, operators, rules
+from jitlens.tracing import calls, containers, cupy_arrays, guards, iteration, operators, rules
 from jitlens.tracing.tracer import Place, Tracer
-from jitlens.tracing.values import UNBOUND, Either, External, Local, Method, Range, Super, Symbolic, describe
+from jitlens.tracing.values import (
+    UNBOUND,
+    Either,
+    External,
+    Local,
+    Method,
+    Range,
+    Super,
+    Symbolic,
+    Wrapper,
+    describe,
+)
 
 _IMMUTABLE_TYPE = 1 << 8
 _PLAIN_LOOKUP = (object.__getattribute__, SimpleNamespace.__getattribute__, tuple.__getattribute__)
@@ -49,6 +60,8 @@ def find(t: Tracer, thing: Any, name: str) -> Any:
         return _of_number_or_array(t, as_value(thing), name)
     if isinstance(thing, ModuleType):
         return _of_module(t, thing, name)
+    if isinstance(thing, Wrapper):
+        return thing.attribute(t, name)
     if isinstance(thing, Super):
         return _of_super(t, thing, name)
     if isinstance(thing, Range) and name in ("start", "stop", "step"):
@@ -96,6 +109,8 @@ def _of_number_or_array(t: Tracer, value: Value, name: str) -> Any:
 
 
 def _of_module(t: Tracer, module: ModuleType, name: str) -> Any:
+    if (found := cupy_arrays.function_of(module, name)) is not None:
+        return found
     if module.__name__.partition(".")[0] in guards.STABLE_MODULES:
         value = getattr(module, name, UNBOUND)  # this also loads NumPy's lazy submodules
         if t.frame.trusted:

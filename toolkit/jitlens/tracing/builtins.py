@@ -15,7 +15,7 @@ from jitlens.ir.builder import as_value
 from jitlens.ir.graph import FLOAT, INT, Value
 from jitlens.ir.sizes import poly
 from jitlens.ops import effects, elementwise, indexing, memory, numbers
-from jitlens.tracing import attributes, calls, containers, iteration, operators
+from jitlens.tracing import attributes, boxes, calls, containers, iteration, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic, pure
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
@@ -29,6 +29,7 @@ from jitlens.tracing.values import (
     Method,
     Range,
     Symbolic,
+    Wrapper,
 )
 
 pure(
@@ -99,6 +100,8 @@ intrinsic(dict, splits=False)(lambda t, **entries: t.new_local(dict, entries))
 
 @intrinsic(len)
 def _len(t: Tracer, x: Any, /) -> Any:
+    if isinstance(x, boxes.Boxed):
+        return calls.call(t, len, (x.value,), {})
     if isinstance(x, (External, Local)) and not iteration.is_container(x):
         size = indexing.as_index(calls.call_special(t, x, "__len__"))
         effects.check(numbers.apply("ge", size, 0), lambda: ValueError("__len__() should return >= 0"))
@@ -369,7 +372,7 @@ def type_of(thing: Any) -> type:
     if isinstance(thing, Value):
         return type(elementwise.example(thing))
     known = {Range: range, Closure: FunctionType, Method: MethodType, Deferred: str}
-    if isinstance(thing, Symbolic) and type(thing) not in (External, Local, Made, *known):
+    if isinstance(thing, Symbolic) and not isinstance(thing, (External, Local, Made, Wrapper, *known)):
         raise NotHandled
     return known.get(type(thing)) or containers.kind_of(thing)
 

@@ -19,6 +19,7 @@ from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.graph import Value
 from jitlens.tracing import (
     attributes,
+    boxes,
     containers,
     guards,
     iteration,
@@ -39,6 +40,7 @@ from jitlens.tracing.values import (
     Method,
     Stream,
     Super,
+    Wrapper,
     describe,
     is_static,
     retuple,
@@ -74,12 +76,14 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return _call_object(t, function, args, kwargs)
     if function is super and not kwargs:
         return _super(t, *args)
-    if isinstance(function, Local):
+    if isinstance(function, (Local, Wrapper)):
         return call_special(t, function, "__call__", *args, **kwargs)
     if isinstance(function, (Value, tuple)) or function is None:
         raise WouldRaise(TypeError(f"{describe(function)} is not callable"))
     run = partial(_call_library, t, function, args, kwargs)
     real = _numpy_function(function)
+    if boxes.are_opened_for(function) and boxes.any_in(t, (args, tuple(kwargs.values()))):
+        return boxes.call(t, function, args, kwargs)
     return run() if real is None else wording.as_numpy(t, real, args, kwargs, run)
 
 

@@ -15,7 +15,7 @@ from jitlens.ir.graph import INT, Value
 from jitlens.ir.sizes import INT64_MIN
 from jitlens.tracing import merging
 from jitlens.tracing.merging import Buffer, Form, Kept, Number, Options, Parts
-from jitlens.tracing.values import Items, assemble
+from jitlens.tracing.values import Items, Wrapper, assemble
 
 LARGEST = 2**62  # integers beyond this go on the shelf, which leaves the lowest ones free to point there
 MAX_EXAMPLES = 256
@@ -100,6 +100,8 @@ def _whole(kind: Any, parts: tuple[Any, ...]) -> Any:
         return real_list(kind[1], length, shelf, *columns)
     if kind[0] is dict:
         return dict(zip(kind[1], parts))
+    if issubclass(kind[0], Wrapper):
+        return kind[0].real(kind[1], parts)
     if issubclass(kind[0], tuple):
         return tuple.__new__(kind[0], parts)
     return slice(*parts) if kind[0] is slice else range(*parts)

@@ -8,7 +8,7 @@ from typing import Any
 
 from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ops import numbers
-from jitlens.tracing import attributes, calls, containers, iteration, operators
+from jitlens.tracing import attributes, boxes, calls, containers, iteration, operators
 from jitlens.tracing.tracer import Tracer, handles
 from jitlens.tracing.values import Either, kind_of
 
@@ -50,8 +50,10 @@ def _subscript(t: Tracer, node: ast.Subscript) -> Any:
 def subscript(t: Tracer, thing: Any, key: Any) -> Any:
     if isinstance(thing, Either):
         return t.flow.dispatch(lambda plain: subscript(t, plain, key), thing)
+    if isinstance(thing, boxes.Boxed):
+        return boxes.over(t, lambda array, plain: subscript(t, array, plain), thing, key)
     if containers.is_subscriptable(thing):
-        return containers.get_item(t, thing, key)
+        return containers.get_item(t, thing, boxes.unbox(t, key))
     return t.flow.dispatch(lambda plain: calls.call_special(t, thing, "__getitem__", plain), key)
 
 

@@ -32,7 +32,7 @@ from jitlens.ops import effects, numbers
 from jitlens.tracing import merging
 from jitlens.tracing.merging import Dropped, Form, Kept
 from jitlens.tracing.state import State
-from jitlens.tracing.values import Closure, Either, Local, Lost
+from jitlens.tracing.values import Closure, Either, Local, Lost, Wrapper
 
 MAX_NESTING = 64
 _MAX_LOOP_ATTEMPTS = 12
@@ -240,7 +240,7 @@ class Flow:
             for key in keys:
                 form = merging.widen(merging.form_of(self._get(entry, key), _always), arrays)
                 form = self._settled.get(_question(assigned, key, form), form)
-                if isinstance(form, (merging.Number, merging.Buffer, merging.Options)):
+                if isinstance(form, (merging.Number, merging.Buffer, merging.Options)) or _is_wrapper(form):
                     forms[key] = form
         return forms
 
@@ -417,6 +417,10 @@ def loop_of(block: Block | None) -> Op | None:
     while block is not None and block.owner is not None and not block.owner.kind.has(Trait.LOOP):
         block = block.owner.parent
     return block.owner if block else None
+
+
+def _is_wrapper(form: Form) -> bool:
+    return isinstance(form, merging.Parts) and issubclass(form.kind[0], Wrapper)  # type: ignore[index]
 
 
 def _always(value: Any) -> bool:

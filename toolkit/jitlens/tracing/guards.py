@@ -8,6 +8,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ STABLE_MODULES = (
     "scipy",
     "itertools",
     "functools",
+    "jitlens",
 )  # their contents are constants
 Arguments = Sequence[Any]
 
@@ -117,6 +119,17 @@ class Size(Member):
 
     def load(self, args: Arguments) -> Any:
         return self.parent.load(args).shape[self.key]
+
+
+class Model(Member):
+    """A NumPy array with the address and layout of a GPU's array. Its elements must never be read."""
+
+    def load(self, args: Arguments) -> Any:
+        array = self.parent.load(args)
+        fields = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str, "version": 3}
+        return np.asarray(
+            SimpleNamespace(__array_interface__=fields | {"data": (array.data.ptr or 256, False)})
+        )
 
 
 def describe(thing: Any) -> str:
@@ -263,6 +276,19 @@ class IsArray(Guard):
             else "strided"
         )
         return f"is a {arrangement} {self.type.dtype}[{sizes}]"
+
+
+@dataclass(frozen=True, eq=False)
+class HoldsTruth(Guard):
+    """For a boolean array of one element."""
+
+    value: bool
+
+    def holds(self, thing: Any, args: Arguments) -> bool:
+        return bool(thing) is self.value
+
+    def expectation(self) -> str:
+        return f"holds {self.value}"
 
 
 def is_writable(array: np.ndarray) -> bool:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from jitlens.errors import Untraceable, WouldRaise
+from jitlens.errors import InvalidArgumentError, Untraceable, WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.alias import Aliases
 from jitlens.ir.builder import NUMERIC, handle, scalar_type
 from jitlens.ir.graph import FOR, HANDLE, INT, Const, Graph, Trait, Type, Value
 from jitlens.ir.sizes import INT64_MAX, INT64_MIN, MAX_SIZE
+from jitlens.placement import devices
 from jitlens.tracing import guards, rules, source
 from jitlens.tracing.guards import Source
 from jitlens.tracing.values import External, retuple
@@ -41,6 +42,24 @@ _BY_IDENTITY = (
     type(np.r_),
     type(np.c_),
 )
+
+
+Reader = Callable[["Inputs", External], Any]
+_readers: dict[tuple[str, str], Reader] = {}
+
+
+def reads(package: str, *names: str) -> Callable[[Reader], Reader]:
+    """Register what makes a `Wrapper` for the objects of some classes. They go by name, to spare an import."""
+
+    def register(reader: Reader) -> Reader:
+        _readers.update({(package, name): reader for name in names})
+        return reader
+
+    return register
+
+
+def reader_of(kind: type) -> Reader | None:
+    return _readers.get((str(kind.__module__).partition(".")[0], kind.__name__))
 
 
 class Retrace(Exception):
@@ -173,6 +192,9 @@ class Inputs:
         self.guard(guards.HasType(where, kind))
         if (number := scalar_type(thing)) is not None:
             return self._number(thing, number, where)
+        if (reader := reader_of(kind)) is not None:
+            self.has_exotic_array = True
+            return reader(self, self.external(where))
         if kind in (str, range) or issubclass(kind, np.dtype):
             self.guard(guards.Equals(where, thing))
             return thing
@@ -195,6 +217,23 @@ class Inputs:
             self.guard(guards.Satisfies(where, lambda n: scalar_type(n) is None, "needs more than 64 bits"))
         self.has_exotic_array |= hasattr(kind, "__array__")
         return self.external(where)
+
+    def on_device(self, where: Source, device: str, *, mutable: bool = False) -> Value:
+        """An array or scalar in the memory of `device`."""
+        if not isinstance(where.load(self.args), (np.ndarray, np.generic)):
+            where = guards.Model(where.label, where, None)
+        if isinstance(array := where.load(self.args), np.ndarray) and not (mutable or where in self._read):
+            if array.dtype.char in NUMERIC and array.dtype.isnative:  # a NumPy input may be a view of it
+                self._read[where] = self._array(array, where)
+        if not isinstance(value := self.read(where), Value):
+            raise Untraceable(f"the dtype of `{where.label}` is not compiled", transient=True)
+        if device != devices.HOST:
+            self.graph.homes[self.graph.body.params.index(value)] = device
+        return value
+
+    def loaders(self) -> list[Source]:
+        """Where the real inputs of the graph are."""
+        return [where.parent if isinstance(where, guards.Model) else where for where in self.sources.values()]
 
     def _is_library_function(self, thing: Any) -> bool:
         if type(thing) is not str and rules.lookup(thing):
@@ -304,6 +343,21 @@ class Inputs:
             test = test.op.operands[0]
         if test in self.sources:
             self.specialize(test, required=True)
+
+    def specialize_booleans(self) -> None:
+        """Guard the value of each one-element boolean input, and note it for the `small_constants` pass."""
+        for at, (value, where) in enumerate(self.sources.items()):
+            if value.dtype.kind != "b" or any(length != 1 for length in value.shape):
+                continue
+            if (device := self.graph.homes.get(at)) is not None:
+                place = self.graph.location
+                raise InvalidArgumentError(
+                    f"{place.file}, line {place.line}: the boolean `{where.label}` is on {device}, but it must be on "
+                    "the host for runtime_constant_optimization. Move it with `.to('cpu')`, or switch the option off."
+                )
+            thing = where.load(self.args)
+            self.guard(guards.HoldsTruth(where, bool(thing)) if value.is_array else guards.Is(where, thing))
+            self.graph.known[at] = thing.copy() if value.is_array else thing
 
     def distinguish(self, owner: External) -> None:
         """The graph assigns to `owner`, so no other object that it reads may turn out to be the same one."""

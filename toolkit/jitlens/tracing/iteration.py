@@ -27,6 +27,7 @@ from jitlens.tracing.values import (
     Range,
     Stream,
     Symbolic,
+    Wrapper,
     describe,
     is_dynamic_list,
     kind_of,
@@ -144,6 +145,8 @@ def stream(t: Tracer, thing: Any) -> Stream:
             raise Untraceable("an iterator is used twice, or away from where it is made")
         thing.used = True
         return thing
+    if isinstance(thing, Wrapper):
+        return thing.stream(t)
     if isinstance(thing, Value) and thing.ndim:
         return Stream(thing.shape[0], lambda at: indexing.read(indexing.select(thing, at)))
     if (span := as_range(thing)) is not None:

@@ -26,6 +26,7 @@ from jitlens.tracing.values import (
     Method,
     Range,
     Symbolic,
+    Wrapper,
     is_static,
     retuple,
 )
@@ -95,6 +96,9 @@ def _take_apart(value: Any) -> tuple[Any, tuple[Any, ...]] | None:
         return (type(value), 3), (value.start, value.stop, value.step)
     if isinstance(value, Items):
         return (Items, value.form), (value.length, value.filled, value.shelf, value.columns)
+    if isinstance(value, Wrapper):
+        key, parts = value.take_apart()
+        return (type(value), key), parts
     return None
 
 
@@ -105,6 +109,8 @@ def _put_together(kind: Any, parts: list[Any]) -> Any:
         if isinstance(parts[0], Value) and parts[0].limits is None:
             parts[0].limits = 0, MAX_SIZE
         return Items(kind[1], *parts)
+    if issubclass(kind[0], Wrapper):
+        return kind[0].put_together(kind[1], parts)
     return kind[0](*parts) if kind[0] in (slice, Range) else retuple(tuple.__new__(kind[0]), parts)
 
 
@@ -150,6 +156,8 @@ def widen(form: Form, arrays: bool) -> Form:
     """The first guess for a variable that a loop assigns: any number, or array, of the same type."""
     if isinstance(form, Kept) and (isinstance(_kind(form), Scalar) or arrays and _is_array(form.value)):
         return _open(form.value)
+    if isinstance(form, Parts) and issubclass(form.kind[0], Wrapper):  # type: ignore[index]
+        return Parts(form.kind, tuple(widen(part, arrays=True) for part in form.parts))
     return form
 
 

@@ -13,7 +13,7 @@ from jitlens.ir.builder import as_value, scalar_type
 from jitlens.ir.graph import COMPLEX, INT, Scalar, Value
 from jitlens.ir.sizes import product
 from jitlens.ops import effects, elementwise, memory, numbers, reductions, views
-from jitlens.tracing import containers, guards, iteration, text, wording
+from jitlens.tracing import boxes, containers, guards, iteration, text, wording
 from jitlens.tracing.flow import Join
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import (
@@ -25,6 +25,7 @@ from jitlens.tracing.values import (
     Method,
     Range,
     Symbolic,
+    Wrapper,
     describe,
     evaluate,
     is_static,
@@ -84,6 +85,8 @@ def scalar_of(thing: Any) -> Scalar | None:
 
 
 def _apply(t: Tracer, name: str, *operands: Any) -> Any:
+    if any(isinstance(operand, boxes.Boxed) for operand in operands):
+        return boxes.over(t, partial(apply, t, name), *operands)
     if all(map(is_python_number, operands)):
         return _on_python_numbers(t, name, *operands)
     if any(map(is_array, operands)) or (
@@ -176,6 +179,11 @@ def _compare_sequences(t: Tracer, name: str, a: list[Any], b: list[Any]) -> Any:
 
 def in_place(t: Tracer, name: str, target: Any, other: Any) -> Any:
     def update(target: Any, other: Any) -> Any:
+        if isinstance(target, boxes.Boxed) and target.flavor.mutable:
+            changed = in_place(t, name, target.value, other)
+            return target if changed is target.value else boxes.over(t, lambda _: changed, target)
+        if is_array(target) and isinstance(other, boxes.Boxed):
+            return in_place(t, name, target, other.value)
         if is_array(target):
             real = getattr(operator, f"i{name.rstrip('_')}")
             write = lambda: write_result(UFUNCS[name], target, apply(t, name, target, other))  # noqa: E731
@@ -218,6 +226,8 @@ def truth(t: Tracer, thing: Any) -> Any:
 def _truth(t: Tracer, thing: Any) -> Any:
     if isinstance(thing, Value):
         return numbers.convert(bool, only_element(thing, _ambiguous))
+    if isinstance(thing, boxes.Boxed):
+        return truth(t, thing.value)
     if isinstance(thing, (Closure, Method)):
         return True
     if isinstance(thing, Range) or (isinstance(thing, (Local, External)) and iteration.is_container(thing)):
@@ -260,6 +270,8 @@ def identical(t: Tracer, a: Any, b: Any) -> Any:
 def _identical(t: Tracer, a: Any, b: Any) -> Any:
     if a is b or (is_static(a) and is_static(b) and not (is_numeric(a) and type(a) is type(b) is not bool)):
         return a is b
+    if isinstance(a, Wrapper) and isinstance(b, Wrapper):
+        raise Untraceable(f"`is` compares {describe(a)} with another", "Use `==`.")
     if isinstance(a, External) and isinstance(b, External):
         t.inputs.distinguish(a)
         return False

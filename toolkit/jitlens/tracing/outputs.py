@@ -22,6 +22,7 @@ from jitlens.tracing.values import (
     Made,
     Range,
     Symbolic,
+    Wrapper,
     assemble,
     describe,
 )
@@ -32,6 +33,7 @@ class Flattener:
         self._flow, self._inputs, self._seen = flow, inputs, seen
         self._operands: dict[Value, int] = {}
         self._made: dict[Local, Template] = {}
+        self._exported: dict[Wrapper, Any] = {}
         self._shares = False
 
     def flatten(self, value: Any) -> tuple[Template, list[Value]]:
@@ -53,6 +55,10 @@ class Flattener:
                 return Leaf(self._position(thing))
             case Made():
                 return self._visit(thing.value)
+            case Wrapper():
+                if thing not in self._exported:
+                    self._exported[thing] = thing.exported()
+                return self._visit(self._exported[thing])
             case External():
                 return self._visit(self._inputs.handle(thing))
             case tuple():

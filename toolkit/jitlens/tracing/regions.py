@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from jitlens import settings
 from jitlens.errors import Location, NeedsConstant, Untraceable, too_deep
 from jitlens.ir import rewrite
 from jitlens.ir.alias import Aliases
 from jitlens.ir.graph import CALL, RETURN, Block, Graph, Op, Trait, Value, leaves_early
-from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names, patterns, streams  # noqa: F401  (these register handlers and rules)
+from jitlens.tracing import builtins, calls, comprehensions, guards, methods, names, patterns, scopes, streams  # noqa: F401  (these register handlers and rules)
 from jitlens.tracing.flow import Diverted
 from jitlens.tracing.growing import Grows
 from jitlens.tracing.guards import Source
@@ -82,7 +83,7 @@ class Fragment:
         return Location(self.context.file, self.node.lineno, self.context.name)
 
 
-def _trace(
+def trace(
     name: str,
     location: Location,
     args: guards.Arguments,
@@ -104,6 +105,8 @@ def _trace(
                     t.inputs.distinguish(owner)
                 t.lists.check_writes(aliases := Aliases(t.builder.graph))
                 t.inputs.guard_writes(aliases)
+                if settings.scope().options["runtime_constant_optimization"]:
+                    t.inputs.specialize_booleans()
         except Retrace:
             continue
         except Grows as grows:
@@ -123,7 +126,7 @@ def _trace(
                 continue
         else:
             _outline_helpers(t.builder.graph)
-            return Traced(t.inputs.guards, t.builder.graph, list(t.inputs.sources.values()))
+            return Traced(t.inputs.guards, t.builder.graph, t.inputs.loaders())
         break
     refusal.location = refusal.location or location
     refusal.transient |= t.inputs.has_exotic_array
@@ -159,7 +162,20 @@ def trace_call(function: Any, args: guards.Arguments, keywords: Sequence[str], h
 
     shown = vars(function).get("relays", code)
     location = Location(shown.co_filename, shown.co_firstlineno, shown.co_name)
-    return _trace(shown.co_name, location, args, history, function, run)
+    return trace(shown.co_name, location, args, history, function, run)
+
+
+def trace_operation(
+    function: Any, attributes: dict[str, Any], args: guards.Arguments, history: History, location: Location
+) -> Traced:
+    """Trace one call of a library function."""
+
+    def run(t: Tracer) -> None:
+        values = tuple(t.inputs.read(guards.Argument(f"args[{at}]", at)) for at in range(len(args)))
+        t.frames.append(Frame(names.Scope(frozenset()), {}, location.file, location.function, trusted=True))
+        _leave(t, calls.call(t, function, values, attributes))
+
+    return trace(location.function, location, args, history, None, run)
 
 
 def trace_fragment(fragment: Fragment, args: guards.Arguments, history: History, most: int = 0) -> Traced:
@@ -168,7 +184,7 @@ def trace_fragment(fragment: Fragment, args: guards.Arguments, history: History,
     end = fragment.start + most if most else len(fragment.block)
     while True:
         run = functools.partial(_run_fragment, fragment=fragment, end=end, reached=reached)
-        traced = _trace(fragment.context.name, fragment.location, args, history, fragment.context.home, run)
+        traced = trace(fragment.context.name, fragment.location, args, history, fragment.context.home, run)
         if traced.graph is not None or min(reached[0], end - 1) <= fragment.start:
             traced.reached = min(reached[0] + 1, end) - fragment.start
             return traced

@@ -9,19 +9,15 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
-import numpy as np
-
 from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
 from jitlens.ir import template
 from jitlens.ir.graph import RAISE, Value
 from jitlens.ops import effects, indexing, numbers
-from jitlens.tracing import attributes, calls, containers, guards, iteration, names, operators
+from jitlens.tracing import attributes, boxes, calls, containers, guards, iteration, names, operators
 from jitlens.tracing.expressions import OPERATORS, condition, operate, subscript
 from jitlens.tracing.flow import Assigned, Join
 from jitlens.tracing.tracer import Place, Tracer, handles
 from jitlens.tracing.values import UNBOUND, Either, Local, is_dynamic_list
-
-_ERROR_KINDS = ("divide", "over", "under", "invalid")
 
 
 @handles(ast.Pass, ast.Global, ast.Nonlocal)
@@ -52,8 +48,11 @@ def assign(t: Tracer, target: ast.expr, value: Any) -> None:
 def _set_item(t: Tracer, thing: Any, key: Any, value: Any) -> None:
     if isinstance(thing, Either):
         t.flow.dispatch(lambda plain: _set_item(t, plain, key, value), thing)
+    elif isinstance(thing, boxes.Boxed):
+        boxes.set_item(t, thing, *boxes.unbox(t, (key, value)))
     elif containers.is_subscriptable(thing):
-        containers.set_item(t, thing, key, value)
+        stored = boxes.unbox(t, value) if operators.is_array(thing) else value
+        containers.set_item(t, thing, boxes.unbox(t, key), stored)
     else:
         calls.call_special(t, thing, "__setitem__", key, value)
 
@@ -115,7 +114,7 @@ def _augmented(t: Tracer, node: ast.AugAssign) -> None:
     elif operators.is_array(owner := t.run(target.value)):
         t.flow.dispatch(
             lambda key: _update_elements(t, owner, key, updated),
-            containers.plain_indices(t, t.run(target.slice)),
+            containers.plain_indices(t, boxes.unbox(t, t.run(target.slice))),
         )
     else:
         key = t.run(target.slice)
@@ -129,7 +128,7 @@ def _update_elements(t: Tracer, array: Value, key: Any, updated: Callable[[Any],
     selection = indexing.select(array, containers.array_key(t, key))
     new = updated(indexing.read(selection))
     if selection.element is not None or selection.indices:  # a view has been updated in place
-        t.flow.dispatch(lambda value: indexing.write(selection, value), new)
+        t.flow.dispatch(lambda value: indexing.write(selection, value), boxes.unbox(t, new))
 
 
 def _delete_item(t: Tracer, owner: Any, key: Any) -> None:
@@ -271,26 +270,3 @@ def _assert(t: Tracer, node: ast.Assert) -> None:
     if __debug__:
         fail = lambda: _throw(t, AssertionError, (t.run(node.msg),) if node.msg else ())  # noqa: E731
         t.flow.branch(condition(t, node.test), lambda: None, fail)
-
-
-@handles(ast.With)
-def _with(t: Tracer, node: ast.With) -> None:
-    manager = node.items[0].context_expr
-    if (
-        len(node.items) > 1
-        or node.items[0].optional_vars
-        or not isinstance(manager, ast.Call)
-        or t.run(manager.func) is not np.errstate
-    ):
-        raise Untraceable("a `with` statement runs in Python")
-    modes = {keyword.arg: t.run(keyword.value) for keyword in manager.keywords}
-    if (
-        manager.args
-        or not modes.keys() <= {"all", *_ERROR_KINDS}
-        or any(mode != "ignore" for mode in modes.values())
-    ):
-        raise Untraceable("`np.errstate` compiles only with the mode 'ignore'")
-    outer = t.flow.ignored
-    t.flow.ignore(outer | {kind for kind in _ERROR_KINDS if kind in modes or "all" in modes})
-    t.run_all(node.body)
-    t.flow.ignore(outer)

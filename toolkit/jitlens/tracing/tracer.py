@@ -79,7 +79,9 @@ class Tracer:
         frame, outer, outer_node, self._node = self.frame, self.builder.location, self._node, node
         if not frame.trusted:
             span = node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
-            self.builder.location = Location(frame.file, node.lineno, frame.name, *span, frame.caller)
+            self.builder.location = Location(
+                frame.file, node.lineno, frame.name, *span, frame.caller, outer.device, outer.group
+            )
         try:
             self.inputs.plan.spend(node)
             if type(node) not in HANDLERS:

@@ -118,6 +118,41 @@ class Deferred(Symbolic):
     parts: tuple[Any, ...]
 
 
+class Wrapper(Symbolic):
+    """An object of one of our own classes, such as a tensor, whose parts are values of the graph.
+
+    A rule named after the subclass, like "Boxed.__call__", gives it a special method.
+    """
+
+    kind: Any  # the class of the real object
+    device: str
+
+    def take_apart(self) -> tuple[Hashable, tuple[Any, ...]]:
+        """What has to be equal for two to merge at a join, and the parts that are merged."""
+        raise NotImplementedError
+
+    @classmethod
+    def put_together(cls, key: Any, parts: list[Any]) -> Wrapper:
+        raise NotImplementedError
+
+    @classmethod
+    def real(cls, key: Any, parts: tuple[Any, ...]) -> Any:
+        """The real object, from real parts. A list that grows at run time needs this for its items."""
+        raise NotImplementedError
+
+    def exported(self) -> Any:
+        """Another of the tracer's values, which gives the real object when it leaves the region."""
+        raise NotImplementedError
+
+    def attribute(self, t: Any, name: str) -> Any:
+        """`getattr(self, name, UNBOUND)`."""
+        raise Untraceable(f"it reads `.{name}` of {describe(self)}")
+
+    def stream(self, t: Any) -> Stream:
+        """`iter(self)`."""
+        raise Untraceable(f"it iterates over {describe(self)}")
+
+
 @dataclass(eq=False)
 class Frame:
     """Where the names of a running function live."""
@@ -172,7 +207,7 @@ def is_dynamic_list(thing: Any) -> bool:
 
 
 def kind_of(thing: Any) -> type:
-    if isinstance(thing, (Local, Made)):
+    if isinstance(thing, (Local, Made, Wrapper)):
         return thing.kind
     return type(thing.example if isinstance(thing, External) else thing)
 
@@ -197,6 +232,6 @@ def describe(thing: Any) -> str:
         return f"`{thing.source.label}` ({guards.describe(thing.example)})"
     if isinstance(thing, Value):
         return "an array" if thing.is_array else "a number"
-    if isinstance(thing, (Local, Made)):
+    if isinstance(thing, (Local, Made, Wrapper)):
         return f"a {thing.kind.__name__}"
     return getattr(thing, "__name__", None) or f"a {type(thing).__name__.lower()}"
