@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,28 @@ __all__ = [
     "unregister_pass",
 ]
 __version__ = "0.1.0"
+
+# Importing these loads the compiler, so it waits until one is used.
+_LAZY = {
+    "tensors.tensor": "Tensor",
+    "tensors.operations": "colocate_with concat constant current_device fill identity identity_n",
+    "tensors.graphs": "Graph placeholder",
+    "tensors.sessions": "Session",
+    "tensors.kernels": "Kernel",
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jitlens' has no attribute {name!r}")
+    found = globals()[name] = getattr(importlib.import_module(f"jitlens.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
