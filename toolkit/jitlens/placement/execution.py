@@ -69,16 +69,21 @@ class Run(Interpreter):
             executor.warn(graph, raised)
 
     def step(self, op: Op) -> Jump | None:
-        """Run one op of the outermost block."""
+        """Run one of the host's ops."""
         __tracebackhide__ = True
-        return self.run_op(op) if op.blocks else self._terminate(op)
+        if op.kind is PARTITION:
+            return self._piece(op.attrs["piece"])
+        return super().run_op(op) if op.blocks else self._terminate(op)
+
+    def release(self, op: Op) -> None:
+        """Let go of the arrays that nothing needs after `op`."""
+        for value in self.plan.dying.get(op, ()):
+            self.values.pop(value, None)
 
     def run_op(self, op: Op) -> Jump | None:
         __tracebackhide__ = True
-        jump = self._piece(op.attrs["piece"]) if op.kind is PARTITION else super().run_op(op)
-        if jump is None:
-            for value in self.plan.dying.get(op, ()):
-                self.values.pop(value, None)
+        if (jump := self.step(op)) is None:
+            self.release(op)
         return jump
 
     def _terminate(self, op: Op) -> Any:
@@ -182,7 +187,7 @@ class Run(Interpreter):
             count = len(given)
             for op, *things in assigned.values():
                 given += zip(op.operands, things)
-            things = _adopted(given, device, list(known.values()))
+            things = _adopted(given, device, known)
             self.values.update(
                 (v, thing) for (v, _), thing in zip(given[:count], things) if not isinstance(v, Const)
             )
@@ -225,11 +230,12 @@ class Run(Interpreter):
             )
 
 
-def _adopted(given: list[tuple[Value, Any]], device: str, known: list[Shared]) -> list[Any]:
+def _adopted(given: list[tuple[Value, Any]], device: str, known: dict[Value, Shared]) -> list[Any]:
     """The objects that a piece gave, with each array as a `Shared`."""
     things = [thing for _, thing in given]
     places = [at for at, (value, thing) in enumerate(given) if kinds.is_data(value) and thing is not None]
-    are_new = all(is_new(given[at][0]) for at in places)
-    for at, shared in zip(places, adopt([things[at] for at in places], device, () if are_new else known)):
+    are_new = all(is_new(given[at][0]) and given[at][0] not in known for at in places)
+    sources = [] if are_new else list(known.values())
+    for at, shared in zip(places, adopt([things[at] for at in places], device, sources)):
         things[at] = shared
     return things

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from jitlens.ir.alias import Aliases
@@ -34,7 +34,7 @@ def defined(op: Op) -> list[Value]:
 
 
 class Cutter:
-    """Changes `graph` in place. An op for which `stands_alone` holds gets a piece to itself."""
+    """Changes `graph` in place. Each op in `alone` gets a piece to itself."""
 
     def __init__(
         self,
@@ -42,9 +42,9 @@ class Cutter:
         choices: Mapping[Op, Choice],
         options: Mapping[str, Any],
         aliases: Aliases,
-        stands_alone: Callable[[Op], bool],
+        alone: Container[Op],
     ) -> None:
-        self.graph, self.choices, self.options, self.stands_alone = graph, choices, options, stands_alone
+        self.graph, self.choices, self.options, self.alone = graph, choices, options, alone
         self.pieces: list[Piece] = []
         self._block(graph.body, ())
         needed = {value for op in outer_ops(graph.body) for value in uses(op)}
@@ -81,7 +81,7 @@ class Cutter:
                 done.append(op)
                 continue
             own = devices.pop() if devices else None
-            alone = own != HOST and bool(kinds.host_operands(op)) or self.stands_alone(op)
+            alone = own != HOST and bool(kinds.host_operands(op)) or op in self.alone
             if alone or own and device and own != device:
                 close()
             run.append(op)

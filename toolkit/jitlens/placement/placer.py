@@ -28,10 +28,6 @@ _SCALAR_LOOP = Choice(HOST, "a loop over single elements stays on the host")
 _DEFAULT = Choice(HOST, "no device was asked for, and its data is on the host")
 
 
-def wants_auto(graph: Graph, options: Mapping[str, Any]) -> bool:
-    return options["device"] == AUTO or any(op.location.device == AUTO for op in graph.walk())
-
-
 class Placer:
     """`choices` has the ops that are bound to a device. The others go with their neighbours.
 

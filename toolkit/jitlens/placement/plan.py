@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from jitlens import counters
 from jitlens.ir import pins
 from jitlens.ir.alias import Aliases
-from jitlens.ir.graph import Graph, Op, Trait, Value
-from jitlens.placement import kinds, partitions, transfers
+from jitlens.ir.graph import INT, Graph, Op, Trait, Value
+from jitlens.placement import devices, kinds, partitions, threaded, transfers
+from jitlens.placement.costs import Estimate, Model
 from jitlens.placement.devices import AUTO, HOST, named
 from jitlens.placement.execution import Observer, Run
 from jitlens.placement.partitions import PARTITION, Cutter
@@ -19,6 +20,8 @@ from jitlens.placement.pieces import Piece, bind_calls, viewed
 from jitlens.placement.placer import Choice, Placer
 from jitlens.placement.transfers import RECV, SEND
 
+_VERDICT = "auto chose it"
+_HUGE = 10**8
 _KINDS = {(False, False): "safe_for_sync", (True, False): "send_only", (False, True): "recv_only"}
 
 
@@ -56,25 +59,38 @@ def is_plain(graph: Graph, options: Mapping[str, Any]) -> bool:
 def place(graph: Graph, options: Mapping[str, Any], *, inter_op_threads: int | None = None) -> Plan:
     """Plan an optimized graph. This compiles nothing, and needs no hardware.
 
-    `inter_op_threads` bounds the threads, with zero for as many as there are cores. Without it, only different
-    devices work at the same time, since the kernels of one already use all of it.
+    `inter_op_threads` bounds how many pieces run at once. Without it only different devices work at the same
+    time, since a kernel already uses all of its own.
     """
-    return Plan(graph, options, inter_op_threads)
+
+    def planned(auto: str | None, threads: int = inter_op_threads or 0) -> Plan:
+        plan = Plan(graph, options, threads, auto)
+        return plan if plan.is_threaded or threads < 2 else planned(auto, 1)  # in fewer pieces
+
+    if AUTO not in _devices_named(graph, options):
+        return planned(None)
+    gpus = [name for name in devices.names() if name.startswith("gpu")]
+    candidates = dict.fromkeys([HOST, *graph.homes.values(), *(gpus[:1] or ["virtual:0"])])
+    choice = _AutoPlan({device: planned(device) for device in candidates}, bool(gpus))
+    return choice if choice.depends_on_sizes() else choice.choose(None)
 
 
 class Plan:
-    def __init__(
-        self, graph: Graph, options: Mapping[str, Any], threads: int | None, auto: Choice | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, options: Mapping[str, Any], threads: int, auto: str | None) -> None:
         self.graph = graph = graph.copy()
         pins.apply(graph, options["pins"])
         self._named = _devices_named(graph, options) - {AUTO}
+        self.verdict = _VERDICT  # why "auto" came to this plan
         aliases = Aliases(graph)
-        self._placer = placer = Placer(graph, options, aliases, auto)
-        self.pieces = Cutter(graph, placer.choices, options, aliases, lambda op: False).pieces
+        self._placer = placer = Placer(graph, options, aliases, Choice(auto, _VERDICT) if auto else None)
+        alone = threaded.heavy_ops(graph, placer.choices) if threads > 1 else set()
+        self.pieces = Cutter(graph, placer.choices, options, aliases, alone).pieces
         self.transfers = transfers.insert(graph, aliases)
         self.partitions = self._partitions()
-        self.is_threaded = False
+        several = threads != 1 and len(self.pieces) > 1
+        steps = threaded.schedule(graph, placer.choices, aliases, threads > 1) if several else None
+        self._drive = partial(threaded.drive, steps, threads or len(self.partitions)) if steps else None
+        self.is_threaded = steps is not None
         self.on_host = not self.is_threaded and all(part.device == HOST for part in self.partitions)
         self.dying = partitions.last_uses(graph.body)
         self.inputs_by_home: dict[str, list[Value]] = {}
@@ -106,7 +122,7 @@ class Plan:
                 op.attrs["kind"] = found[op.attrs["device"]].kind
         return list(found.values())
 
-    @cached_property
+    @property
     def placements(self) -> list[Placement]:
         held = {op: piece.device for piece in self.pieces for op in piece.inside}
         found = []
@@ -114,9 +130,8 @@ class Plan:
             if not kinds.is_bookkeeping(op) and op.kind not in (PARTITION, SEND, RECV):
                 choice, group = self._placer.explain(op, held.get(op, HOST)), self._placer.groups.get(op)
                 where, name, number = op.location, kinds.name_of(op), group.number if group else None
-                found.append(
-                    Placement(name, where.line, choice.device, choice.reason, where.file, op.uid, number)
-                )
+                reason = choice.reason.replace(_VERDICT, self.verdict)
+                found.append(Placement(name, where.line, choice.device, reason, where.file, op.uid, number))
         return found
 
     def prepare(self) -> None:
@@ -143,7 +158,56 @@ class Plan:
         if not self._is_prepared:
             self.prepare()
         self.count()
-        return Run(self, values, observe).run()
+        return Run(self, values, observe).run(self._drive)
+
+    def estimate(self, inputs: Sequence[Any] | None = None) -> Estimate:
+        """How long a run may take, given the inputs or with guesses for their sizes."""
+        pairs = zip(self.graph.body.params, inputs or ())
+        known = {value: min(abs(number), 2**47) for value, number in pairs if value.type == INT}
+        return Model(known).estimate(self._placer.choices, self.transfers)
+
+
+class _AutoPlan(Plan):
+    """A plan for each device that "auto" may mean. It stands for the one that was chosen last."""
+
+    on_host = False
+
+    def __init__(self, plans: dict[str, Plan], has_gpu: bool) -> None:
+        self._plans, self._has_gpu = plans, has_gpu
+        self._integers = [at for at, v in enumerate(plans[HOST].graph.body.params) if v.type == INT]
+        self._chosen: dict[tuple[int, ...], tuple[Plan, str]] = {}
+        self._latest = self.choose(None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._latest, name)
+
+    def choose(self, inputs: Sequence[Any] | None) -> Plan:
+        estimates = {device: plan.estimate(inputs) for device, plan in self._plans.items()}
+        best, *others = sorted(estimates, key=lambda device: estimates[device].total)
+        against = " and ".join(f"{estimates[device]} on {device}" for device in others)
+        remark = "" if self._has_gpu else "; this machine has no GPU"
+        plan = self._plans[best]
+        plan.verdict = (
+            f"auto chose {best}, at an estimated cost of {estimates[best]} against {against}{remark}"
+        )
+        return plan
+
+    def depends_on_sizes(self) -> bool:
+        count = len(self._latest.graph.body.params)
+        extremes = [[n] * count for n in (1, _HUGE)] if self._integers else []
+        return len({self.choose(inputs) for inputs in (*extremes, None)}) > 1
+
+    def prepare(self) -> None:
+        """Each plan is compiled when a call first needs it."""
+
+    def run(self, values: Sequence[Any], observe: Observer | None = None) -> Any:
+        __tracebackhide__ = True
+        magnitudes = tuple(values[at].bit_length() for at in self._integers)
+        if magnitudes not in self._chosen:
+            self._chosen[magnitudes] = (plan := self.choose(values)), plan.verdict
+        plan, plan.verdict = self._chosen[magnitudes]
+        self._latest = plan
+        return plan.run(values, observe)
 
 
 def _is_direct(call: Op) -> bool:
