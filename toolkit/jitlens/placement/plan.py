@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -59,11 +60,12 @@ def is_plain(graph: Graph, options: Mapping[str, Any]) -> bool:
 def place(graph: Graph, options: Mapping[str, Any], *, inter_op_threads: int | None = None) -> Plan:
     """Plan an optimized graph. This compiles nothing, and needs no hardware.
 
-    `inter_op_threads` bounds how many pieces run at once. Without it only different devices work at the same
-    time, since a kernel already uses all of its own.
+    `inter_op_threads` bounds how many pieces run at once, with zero for as many as there are cores. Without it only
+    different devices work at the same time, since a kernel already uses all of its own.
     """
+    bound = 0 if inter_op_threads is None else inter_op_threads or os.cpu_count() or 1
 
-    def planned(auto: str | None, threads: int = inter_op_threads or 0) -> Plan:
+    def planned(auto: str | None, threads: int = bound) -> Plan:
         plan = Plan(graph, options, threads, auto)
         return plan if plan.is_threaded or threads < 2 else planned(auto, 1)  # in fewer pieces
 
