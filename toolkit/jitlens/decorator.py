@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jitlens.runtime.call_site import CallSite
 
 _MOST_SHARED = 128  # pickled functions whose compiled code is kept for their next copy
-_OWN_ATTRIBUTES = {"__wrapped__", "_overrides", "_entries", "site"}
+_NOT_PICKLED = {"__wrapped__", "_overrides", "_entries", "site", *functools.WRAPPER_ASSIGNMENTS}
 
 
 def _forwarded(name: str) -> Any:
@@ -83,8 +83,7 @@ class Function(functools.partial):  # type: ignore[type-arg]
     def __reduce__(self) -> Any:
         if pickling.is_importable(self):
             return self.__qualname__
-        attributes = {k: pickling.parcel(v) for k, v in vars(self).items() if k not in _OWN_ATTRIBUTES}
-        attributes.pop("__annotations__", None)  # they need not pickle, and no call reads them
+        attributes = {k: pickling.parcel(v) for k, v in vars(self).items() if k not in _NOT_PICKLED}
         state = pickling.parcel(self.__wrapped__), self._overrides, attributes
         return _blank, (), state, None, None, _fill
 
