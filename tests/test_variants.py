@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.optimize
 
 import jitlens as jl
 from jitlens.runtime.site import MAX_VARIANTS
@@ -90,3 +91,11 @@ def test_past_the_limit_of_variants_new_inputs_run_in_python():
     [line] = jl.trace(compiled, ramp(1), "b").python_lines
     assert f"compiled {MAX_VARIANTS} times, and `label` changed" in line.reason
     assert not jl.trace(compiled, ramp(1), "a").python_lines
+
+
+def test_a_librarys_callback_comes_with_a_remedy():
+    def fit(cost):
+        return scipy.optimize.minimize_scalar(cost)
+
+    [line] = jl.trace(fit, lambda x: (x - 1) ** 2).python_lines
+    assert "`scipy.optimize.minimize_scalar`" in line.reason and "jl.function(cost)" in line.remedy

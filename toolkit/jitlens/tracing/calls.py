@@ -159,10 +159,10 @@ def _call_library(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
         isinstance(function, type) and function.__flags__ & 0x200 and not rules.lookup(function)
     ):  # defined in Python
         return _instantiate(t, function, args, kwargs)
-    raise _unknown(function)
+    raise _unknown(function, (*args, *kwargs.values()))
 
 
-def _unknown(function: Any) -> Untraceable:
+def _unknown(function: Any, args: Args = ()) -> Untraceable:
     name = function if isinstance(function, str) else getattr(function, "__name__", describe(function))
     if rules.lookup(function):
         return Untraceable(
@@ -172,9 +172,13 @@ def _unknown(function: Any) -> Untraceable:
         )
     if function is print:
         return Untraceable("`print` has a side effect", "Print outside the hot loop.")
-    module = getattr(function, "__module__", None)
+    module = (getattr(function, "__module__", None) or "builtins").partition("._")[0]  # its public part
+    callbacks = [
+        arg.source.label for arg in args if isinstance(arg, External) and type(arg.example) is FunctionType
+    ]
     return Untraceable(
-        f"it calls `{name if module in (None, 'builtins') else f'{module}.{name}'}`, which jitlens does not know"
+        f"it calls `{name if module == 'builtins' else f'{module}.{name}'}`, which jitlens does not know",
+        *(f"To compile what it calls back, pass `jl.function({label})`." for label in callbacks[:1]),
     )
 
 

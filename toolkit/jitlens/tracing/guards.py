@@ -137,7 +137,8 @@ def describe(thing: Any) -> str:
         return f"{'' if type(thing) is np.ndarray else type(thing).__name__ + ' '}{thing.dtype}{list(thing.shape)}"
     if thing is None or thing is MISSING or type(thing) in (bool, int, float, complex, str):
         return reprlib.repr(thing)
-    return f"a {type(thing).__name__}"
+    kind = type(thing).__name__
+    return f"{'an' if kind[0] in 'AEIOaeio' else 'a'} {kind}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +177,13 @@ class Is(Guard):
             else None
         )
         return f"is {name or describe(self.value)}"
+
+    def explain(self, args: Arguments) -> str:
+        name = getattr(self.value, "__name__", None) if callable(self.value) else None
+        now = self.source.load(args)
+        if name and type(now) is type(self.value) and now.__name__ == name:
+            return f"`{self.source.label}` has been defined again"
+        return super().explain(args)
 
 
 @dataclass(frozen=True, eq=False)
