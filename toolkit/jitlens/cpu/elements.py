@@ -43,11 +43,18 @@ def call_numpy_loop(
     args: Sequence[Reg],
     sizes: Sequence[Int],
     steps: Sequence[Int],
+    stand_in: int | None = None,
 ) -> None:
     loop, data = abi.inner_loop(ufunc, elementwise.signature(tuple(dtypes)))
     f.module.constant(ufunc)
     f.call(
-        "void", "jl_numpy_loop", pointer(loop), f.words(args), f.words(sizes), f.words(steps), pointer(data)
+        "void",
+        "jl_numpy_loop",
+        pointer(stand_in or loop),
+        f.words(args),
+        f.words(sizes),
+        f.words(steps),
+        pointer(data),
     )
 
 
@@ -224,9 +231,9 @@ class Elements:
         if self.nest.scatter is not None:
             start = f.offset(start, self._wide(point, self.nest.scatter, 1))
         if width > 1 and self._may_be_unit(target):
-            both = [k // 2 + k % 2 * width for k in range(2 * width)]
-            whole = values[0] if len(values) == 1 else instructions.shuffle(f, values[0], values[1], both)
-            return instructions.write(f, whole, dtype, start, width * len(values))
+            return instructions.write(
+                f, instructions.interleave(f, values), dtype, start, width * len(values)
+            )
         step = self.env.size(target.step(self.inner))
         for lane in range(width):
             for at, value in enumerate(values):

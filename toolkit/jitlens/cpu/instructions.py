@@ -71,6 +71,25 @@ def shuffle(f: Function, a: Reg, b: Reg | None, lanes: Sequence[int]) -> Reg:
     return f.op(vector(element_type(a), len(lanes)), f"shufflevector {a}, {b or f'{a.type} poison'}, {mask}")
 
 
+def concatenate(f: Function, vectors: Sequence[Reg]) -> Reg:
+    """For a power of two of equally long vectors."""
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = concatenate(f, vectors[: len(vectors) // 2]), concatenate(f, vectors[len(vectors) // 2 :])
+    return shuffle(f, low, high, range(2 * width_of(low)))
+
+
+def interleave(f: Function, parts: Sequence[Reg]) -> Reg:
+    """The real and imaginary parts of a vector as they lie in memory."""
+    width = width_of(parts[0])
+    both = [k // 2 + k % 2 * width for k in range(2 * width)]
+    return parts[0] if len(parts) == 1 else shuffle(f, parts[0], parts[1], both)
+
+
+def width_of(value: Reg) -> int:
+    return int(value.type[1:].partition(" ")[0]) if "<" in value.type else 1
+
+
 def extract(f: Function, value: Reg, lane: int) -> Reg:
     return f.op(element_type(value), f"extractelement {value}, i32 {lane}") if "<" in value.type else value
 

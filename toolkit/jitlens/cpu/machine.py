@@ -31,20 +31,39 @@ class Host:
     vector_bytes: int
     has_fma: bool
     pause: tuple[str, ...]  # the intrinsic for a spin loop, if there is one
+    has_avx512: bool  # the processor, whatever the code is generated for
+    registers: int  # for vectors
 
 
 @cache
 def host() -> Host:
+    """`JITLENS_CPU=avx2` keeps the code to AVX2 on a processor that has more."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
-    cpu = llvm.get_host_cpu_name()
+    cpu, has_avx512 = llvm.get_host_cpu_name(), bool(features.get("avx512vl"))
+    wanted = os.environ.get("JITLENS_CPU") or "native"
+    if wanted not in ("native", "avx2"):
+        raise ValueError(f"JITLENS_CPU must be native or avx2, not {wanted!r}.")
+    if wanted == "avx2" and has_avx512:
+        cpu = "haswell"
+        features.update(
+            {name: False for name in features if name.startswith(("avx512", "avx10", "amx", "evex"))}
+        )
     machine = llvm.Target.from_triple(triple).create_target_machine(
         cpu, features.flatten(), 2, "pic", "small"
     )
     is_x86 = triple.startswith("x86")
     width = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
-    return Host(machine, width, features.get("fma", not is_x86), ("llvm.x86.sse2.pause",) * is_x86)
+    registers = 16 if is_x86 and width < 64 else 32
+    return Host(
+        machine,
+        width,
+        features.get("fma", not is_x86),
+        ("llvm.x86.sse2.pause",) * is_x86,
+        has_avx512,
+        registers,
+    )
 
 
 @cache

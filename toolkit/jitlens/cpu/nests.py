@@ -9,10 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from jitlens.cpu import instructions, machine
+from jitlens.cpu import instructions, machine, vector_math
 from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, spill
 from jitlens.cpu.llvm import Int, Reg, Variable
 from jitlens.ir import access
+from jitlens.ir.graph import Trait
 from jitlens.ir.sizes import at_most
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number, in_order
@@ -20,6 +21,7 @@ from jitlens.loops.lowering import Address, Nest
 from jitlens.ops import reductions
 
 TILE, _STRIP = 32, 128  # rows and columns of a tile, for a transposition
+_LONG_MATH, _MUCH_MATH = 24, 1000  # elements in a row, and in all, from which vector math pays
 _UNROLLED = 4  # trips of a scalar loop that are written out
 _JAMMED, _LONG_ROW = 4, 64  # rows in one pass, and the length from which their dot products gain from that
 _SEGMENT, _BATCH = (
@@ -101,7 +103,8 @@ class NestPrinter(Elements):
         divides = any(e.op == "div" and e.dtype.kind == "f" or e.detail == "sqrt" for e in self.varying)
         selects = any(e.op == "select" and e.dtype.kind == "f" for e in self.varying)
         return (
-            not scattered
+            self.nest.value is None
+            or not scattered
             or divides
             or selects
             or self.inner.reduced
@@ -448,14 +451,14 @@ class NestPrinter(Elements):
                 pointers.append(
                     spill(f, [self._wide(point, part, 1) for part in expr.parts(source)], source.dtype)
                 )
-        call_numpy_loop(
-            f,
-            self.nest.op.attrs["callable"],
-            self.nest.op.attrs["loop"],
-            pointers,
-            [f.sub(span.stop, span.start)],
-            steps,
-        )
+        attrs = self.nest.op.attrs
+        ufunc, dtypes, stand_in = attrs["callable"], attrs["loop"], None
+        is_repeated = any(op.kind.has(Trait.LOOP) for op in self.nest.op.ancestors())
+        repays_compiling = is_repeated or schedule.work(self.nest.op) >= _MUCH_MATH
+        is_long = self.inner is self.nest.split or access.estimate(self.inner.extent) >= _LONG_MATH
+        if self.simd and repays_compiling and is_long and schedule.work(self.nest.op) >= _LONG_MATH:
+            stand_in = vector_math.loop_for(ufunc, dtypes, bool(attrs.get("approximate")))
+        call_numpy_loop(f, ufunc, dtypes, pointers, [f.sub(span.stop, span.start)], steps, stand_in)
 
 
 def _get(variables: Sequence[Variable]) -> list[Reg]:
