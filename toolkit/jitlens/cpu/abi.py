@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 # Offsets in bytes into the C structs.
-TYPE, LENGTH, NUMBER, TUPLE_ITEMS, LIST_ITEMS, CELL_CONTENTS = 8, 16, 16, 24, 24, 16
+TYPE, LENGTH, NUMBER, LIST_ITEMS, CELL_CONTENTS = 8, 16, 16, 24, 16
+TUPLE_ITEMS = tuple.__basicsize__  # from Python 3.14 on, a hash comes first
 DATA, NDIM, SHAPE, STRIDES, BASE, DESCR, FLAGS, MEM_HANDLER = 16, 24, 32, 40, 48, 56, 64, 88
 _TYPE_FLAGS, _HAS_VECTORCALL, _METHOD_DESCRIPTOR = 168, 1 << 11, 1 << 17
 DESCR_CHAR, DESCR_BYTEORDER = 25, 26
