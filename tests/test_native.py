@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import os
 import pickle
+import threading
 import time
 import tracemalloc
 import warnings
@@ -335,3 +336,19 @@ def test_an_empty_array_gives_no_warning():
         assert compiled(np.ones((0, 3), int)).shape == (3, 0)
     with pytest.warns(RuntimeWarning, match="divide by zero"):
         assert not compiled(np.ones((40, 3), int)).any()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_draws_wait_for_a_thread_that_fills_an_array(make):
+    @jl.function(strict=True)
+    def draw(rng, out):
+        for at in range(len(out)):
+            out[at] = rng.random()
+
+    rng, drawn = make(0), np.empty((2, 1_000_000))
+    draw(make(0), drawn[0])
+    other = threading.Thread(target=lambda: np.copyto(drawn[1], rng.random(drawn.shape[1])))
+    other.start()
+    draw(rng, drawn[0])
+    other.join()
+    assert np.array_equal(np.sort(drawn, axis=None), np.sort(make(0).random(drawn.size)))

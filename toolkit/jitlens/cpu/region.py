@@ -244,8 +244,12 @@ class RegionPrinter:
 
     def _on_draw(self, op: Op) -> None:
         state, f = self.state, self.f
-        state.hold_gil()  # another thread may be drawing from the same generator
-        _, capsule, *bounds = map(state.part, op.operands)
+        generator, capsule, *bounds = map(state.part, op.operands)
+        with f.when(f.compare("ne", state.drawing.get(), capsule), rarely=True):
+            state.hold_gil()
+            with f.when(f.nonzero(error := f.call("ptr", "jl_await_generator", generator))):
+                state.leave(Exit(op, "error"), error)
+            state.drawing.set(capsule)
         bits = f.call("ptr", "PyCapsule_GetPointer", capsule, f.call("ptr", "PyCapsule_GetName", capsule))
         args = [bounds[0], f.sub(f.sub(bounds[1], bounds[0]), 1), 0, reg(0, "i8")] if bounds else []
         state.scalars[op.result] = [

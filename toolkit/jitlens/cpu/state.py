@@ -51,6 +51,7 @@ class State:
         self.ignored: tuple[str, ...] = ()
         self.frame = f.stack(buffers.FRAME_SIZE)
         self.fuel, self.granted, self.flags = f.variable("i64"), f.variable("i64"), f.variable("i32")
+        self.drawing = f.variable("ptr")  # a generator that no other thread has had the chance to lock
         self.exit, self.result, self.end = f.variable("i64"), f.variable("ptr"), f.label("end")
 
     def begin(self) -> None:
@@ -59,6 +60,7 @@ class State:
         self.fuel.set(_FIRST_FUEL)
         self.granted.set(_FIRST_FUEL)
         self.flags.set(0)
+        self.drawing.set(NULL)
 
     def part(self, value: Value, at: int = 0) -> Reg:
         if not isinstance(value, Const):
@@ -154,10 +156,12 @@ class State:
             self.f.store(self.f.add(self.f.load("i64", block, buffers.USES), change), block, buffers.USES)
 
     def hold_gil(self) -> None:
+        self.drawing.set(NULL)
         with self.f.when(self.f.nonzero(self.f.load("ptr", self.frame, buffers.THREAD))):
             self.f.call("void", "jl_hold_gil", self.frame)
 
     def release_gil(self) -> None:
+        self.drawing.set(NULL)
         self.f.call("void", "jl_release_gil", self.frame)
 
     def spend(self, fuel: Int) -> None:
@@ -173,6 +177,7 @@ class State:
         with f.when(f.compare("slt", self.fuel.get(), 0), rarely=True):
             self.granted.set(f.add(self.work(), _FUEL))
             self.fuel.set(_FUEL)
+            self.drawing.set(NULL)
             self.collect_flags()
             with f.when(f.nonzero(error := f.call("ptr", "jl_poll", self.frame))):
                 self.leave(Exit(op, "error"), error)

@@ -8,12 +8,13 @@ from functools import cache
 from typing import Any
 
 from jitlens.cpu import abi, buffers, machine
-from jitlens.cpu.llvm import NULL, Module, reg
+from jitlens.cpu.llvm import NULL, Module, Reg, reg
 from jitlens.cpu.pool import Pool
 
 # The items of the list that a native entry gets as `self`.
 SCOPE, ON_MISS, CODE = range(3)
 _FASTCALL_WITH_KEYWORDS = 0x82
+_PATH_TO_LOCK, _LOCK_METHODS = ("_bit_generator", "lock"), ("acquire", "release")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def support() -> Support:
     module, pool = Module(), Pool()
     handler = buffers.define(module)
     pool.define(module)
-    for add in (_enter, _python, _numpy_loop, _pairwise, _integers):
+    for add in (_enter, _python, _generator, _numpy_loop, _pairwise, _integers):
         add(module)
     library = machine.load(module, [function.name for function in module.functions], {})
     handler.allocator[1:] = [library[name] for name in buffers.HANDLER_ROUTINES]
@@ -98,6 +99,25 @@ def _python(module: Module) -> None:
     with f.when(f.nonzero(f.call("i32", "PyErr_CheckSignals"))):
         f.ret(f.call("ptr", "jl_take_error"))
     f.call("void", "jl_release_gil", f.params[0])
+    f.ret(NULL)
+
+
+def _generator(module: Module) -> None:
+    """NumPy fills arrays under a generator's lock, without the GIL. Once that lock has been free, the GIL keeps
+    other threads from drawing. This gives the exception, if one ended the wait."""
+    f = module.function("jl_await_generator", "ptr", {"generator": "ptr"})
+
+    def checked(result: Reg) -> Reg:
+        with f.when(f.compare("eq", result, NULL)):
+            f.ret(f.call("ptr", "jl_take_error"))
+        f.call("void", "Py_DecRef", result)  # the generator keeps it alive
+        return result
+
+    lock = f.params[0]
+    for name in _PATH_TO_LOCK:
+        lock = checked(f.call("ptr", "PyObject_GetAttr", lock, module.constant(name)))
+    for name in _LOCK_METHODS:
+        checked(f.call("ptr", "PyObject_VectorcallMethod", module.constant(name), f.words([lock]), 1, NULL))
     f.ret(NULL)
 
 
