@@ -46,6 +46,8 @@ _LAZY = {
     "tensors.graphs": "Graph placeholder",
     "tensors.sessions": "Session",
     "tensors.kernels": "Kernel",
+    "tensors.datasets": "Dataset",
+    "tensors.control": "cond while_loop",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 __all__ += _HOMES

@@ -1,0 +1,5 @@
+"""Datasets, their iterators and optionals: eager, in compiled functions and in graphs."""
+
+from jitlens.tensors.datasets.dataset import Dataset, Iterator, Optional
+
+__all__ = ["Dataset", "Iterator", "Optional"]
