@@ -11,7 +11,7 @@ from ..forms import REWRITTEN, Form
 from ..sources import Function, converted, ports_of, replacing, stays_in_python
 from . import discrete, learning, numerics, rewritten, signals, statistics, stencils
 
-MODULES = (discrete, learning, numerics, signals, statistics, stencils)
+MODULES = (discrete, learning, numerics, rewritten, signals, statistics, stencils)
 # The freedoms that XLA takes too. The others would break the workloads that hold NaN or infinity.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
@@ -37,9 +37,9 @@ def _form(source: Function, label: str, parallel: bool) -> Form:
 @cache
 def _forms(name: str) -> list[Form]:
     workload = WORKLOADS[name]
-    adapted = ports_of(name, MODULES)
-    sources = {"adapted": adapted[0]} if adapted else {"unchanged": workload.function}
-    sources.update(zip([REWRITTEN], ports_of(name, [rewritten])))
+    sources = {"adapted" if port.__name__ == name else REWRITTEN: port for port in ports_of(name, MODULES)}
+    if "adapted" not in sources:
+        sources["unchanged"] = workload.function
     # Each trip of a scalar loop depends on the last, so the parallel form would be the same code.
     choices = [False] if workload.scalar_loop else [False, True]
     return [_form(source, label, parallel) for label, source in sources.items() for parallel in choices]

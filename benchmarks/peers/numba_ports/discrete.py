@@ -67,7 +67,7 @@ def murmur_hash_rows(records: Array, seed: int) -> Array:
     return out
 
 
-def csr_matvec(indptr: Array, indices: Array, data: Array, x: Array) -> Array:
+def csr_matvec_by_hand(indptr: Array, indices: Array, data: Array, x: Array) -> Array:
     y = np.empty(len(indptr) - 1)
     for row in prange(len(y)):
         total = 0.0
