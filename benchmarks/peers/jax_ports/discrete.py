@@ -86,7 +86,7 @@ def knapsack(weights: Value, values: Value, capacity: int) -> Value:
         shifted = lax.dynamic_slice(jnp.pad(best, (len(best), 0)), [len(best) - weight], best.shape)
         return jnp.where(jnp.arange(len(best)) >= weight, jnp.maximum(best, shifted + value), best), None
 
-    return lax.scan(add, jnp.zeros(capacity + 1, int), (weights, values))[0][-1]
+    return lax.scan(add, jnp.zeros(capacity + 1, int), (weights, values), unroll=2)[0][-1]
 
 
 def smith_waterman(a: Value, b: Value, substitution: Value, gap: int) -> Value:

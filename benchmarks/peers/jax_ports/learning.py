@@ -7,6 +7,11 @@ from jax import lax
 from .helpers import Value
 
 
+def pairwise_distances(a: Value, b: Value) -> Value:
+    # Written out, a sum over a short axis fuses.
+    return jnp.sqrt(sum((x[:, None] - y) ** 2 for x, y in zip(a.T, b.T)))
+
+
 def logistic_regression(X: Value, y: Value, rate: float, tol: float) -> Value:
     def descend(state: Value) -> Value:
         w, b, steps, _ = state

@@ -38,7 +38,9 @@ def recursive_blur(image: Value, decay: float) -> Value:
 def kalman_filter(measurements: Value, F: Value, H: Value, Q: Value, R: Value) -> Value:
     def update(state: Value, z: Value) -> Value:
         x, P = F @ state[0], F @ state[1] @ F.T + Q
-        K = P @ H.T @ jnp.linalg.inv(H @ P @ H.T + R)
+        # The inverse is written out, as a call to LAPACK would cost more than the rest of the step.
+        (a, b), (c, d) = H @ P @ H.T + R
+        K = P @ H.T @ jnp.array([[d, -b], [-c, a]]) / (a * d - b * c)
         missing = jnp.isnan(z).any()
         x, P = jnp.where(missing, x, x + K @ (z - H @ x)), jnp.where(missing, P, P - K @ H @ P)
         return (x, P), x

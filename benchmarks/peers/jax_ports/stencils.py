@@ -15,6 +15,13 @@ def heat_equation(u: Value, alpha: float, steps: int) -> Value:
     return repeat(steps, lambda u: u + jnp.pad(alpha * laplacian(u, 1), 1), u)
 
 
+def heat_equation_by_pairs(u: Value, alpha: float, steps: int) -> Value:
+    # Two steps a trip swap buffers, where one step has to copy its result back.
+    return repeat(
+        steps, lambda u: lax.optimization_barrier(u + jnp.pad(alpha * laplacian(u, 1), 1)), u, unroll=2
+    )
+
+
 def heat_equation_by_updates(u: Value, alpha: float, steps: int) -> Value:
     return repeat(steps, lambda u: u.at[1:-1, 1:-1].set(u[1:-1, 1:-1] + alpha * laplacian(u, 1)), u)
 
@@ -49,13 +56,15 @@ def seismic_wave_2d(velocity: Value, wavelet: Value, dt: float, h: float) -> Val
 
 def poisson_3d(phi: Value, rho: Value, h: float, sweeps: int) -> Value:
     inner = (slice(1, -1),) * 3
+    inside = jnp.pad(jnp.ones(phi[inner].shape, bool), 1)
 
     def sweep(phi: Value) -> Value:
         sides = slice(2, None), slice(-2)
         around = sum(phi[*inner[:axis], side, *inner[axis + 1 :]] for axis in range(3) for side in sides)
-        return phi.at[inner].set((around + h * h * rho[inner]) / 6)
+        # XLA threads a selection, but not the update of a slice.
+        return jnp.where(inside, jnp.pad((around + h * h * rho[inner]) / 6, 1), phi)
 
-    before = repeat(sweeps - 1, sweep, phi)
+    before = repeat(sweeps - 1, sweep, phi, unroll=2)
     after = sweep(before)
     return jnp.abs(after - before).max(), after
 
