@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 HOST, AUTO = "cpu:0", "auto"
 VIRTUAL_DEVICES = 2
+_ALWAYS_THERE = [HOST, *(f"virtual:{n}" for n in range(VIRTUAL_DEVICES))]
 _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|cuda|virtual)(?::(\d{1,4}))?", re.IGNORECASE)
 
 
@@ -49,7 +50,7 @@ class Device:
 
     def check_present(self) -> None:
         """Raise a ValueError that says what to do, if this machine has no such device."""
-        if self.name not in names():
+        if self.name not in _ALWAYS_THERE:
             raise ValueError(f"There is no device {self.name!r}. The devices are: {', '.join(names())}.")
 
     def lacks_kernel(self, op: Op) -> str | None:
@@ -122,6 +123,10 @@ def short_name(name: Any) -> str:
 @cache
 def named(name: str) -> Device:
     """The device with a short name, whether or not this machine has it."""
+    if name.startswith("gpu"):
+        from jitlens.cuda.device import Gpu
+
+        return Gpu(name)
     return Virtual(name) if name.startswith("virtual") else Device(name)
 
 
@@ -135,4 +140,6 @@ def resolve(name: str) -> str:
 
 def names() -> list[str]:
     """The devices of this machine."""
-    return [HOST, *(f"virtual:{n}" for n in range(VIRTUAL_DEVICES))]
+    from jitlens.cuda.device import present
+
+    return [*_ALWAYS_THERE, *present()]
