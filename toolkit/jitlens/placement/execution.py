@@ -65,7 +65,11 @@ class Run(Interpreter):
             return drive(self) if drive else self._block(graph.body)[1]
         finally:
             executor.GATHERED.reset(token)
-            self._conclude()
+            try:
+                self._conclude()
+            except KeyboardInterrupt:  # it must not leave the caller's arrays half copied
+                self._conclude()
+                raise
             executor.warn(graph, raised)
 
     def step(self, op: Op) -> Jump | None:

@@ -65,9 +65,9 @@ def place(graph: Graph, options: Mapping[str, Any], *, inter_op_threads: int | N
     """
     bound = 0 if inter_op_threads is None else inter_op_threads or os.cpu_count() or 1
 
-    def planned(auto: str | None, threads: int = bound) -> Plan:
-        plan = Plan(graph, options, threads, auto)
-        return plan if plan.is_threaded or threads < 2 else planned(auto, 1)  # in fewer pieces
+    def planned(auto: str | None) -> Plan:
+        plan = Plan(graph, options, bound, auto)
+        return plan if plan.is_threaded or not plan.is_split else Plan(graph, options, 1, auto)
 
     if AUTO not in _devices_named(graph, options):
         return planned(None)
@@ -85,12 +85,12 @@ class Plan:
         self.verdict = _VERDICT  # why "auto" came to this plan
         aliases = Aliases(graph)
         self._placer = placer = Placer(graph, options, aliases, Choice(auto, _VERDICT) if auto else None)
-        alone = threaded.heavy_ops(graph, placer.choices) if threads > 1 else set()
+        alone = threaded.heavy_ops(graph, placer.choices, threads > 1) if threads != 1 else set()
+        self.is_split = bool(alone)  # into more pieces than the devices call for
         self.pieces = Cutter(graph, placer.choices, options, aliases, alone).pieces
         self.transfers = transfers.insert(graph, aliases)
         self.partitions = self._partitions()
-        several = threads != 1 and len(self.pieces) > 1
-        steps = threaded.schedule(graph, placer.choices, aliases, threads > 1) if several else None
+        steps = threaded.schedule(graph, alone, aliases, threads > 1) if alone else None
         self._drive = partial(threaded.drive, steps, threads or len(self.partitions)) if steps else None
         self.is_threaded = steps is not None
         self.on_host = not self.is_threaded and all(part.device == HOST for part in self.partitions)

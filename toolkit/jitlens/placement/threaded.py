@@ -40,30 +40,27 @@ class Step:
         return self.piece is not None and not any(op.kind.has(Trait.LOOP) for op in self.piece.inside)
 
 
-def heavy_ops(graph: Graph, choices: Mapping[Op, Choice]) -> set[Op]:
-    model = Model()
-    return {op for op in graph.body.ops if op in choices and model.work(op, choices[op].device) >= HEAVY}
+def heavy_ops(graph: Graph, choices: Mapping[Op, Choice], any_devices: bool) -> set[Op]:
+    """The outermost ops that are worth a thread, if there are two: on different devices, unless on `any_devices`."""
+    if not any_devices and len({choice.device for choice in choices.values()}) < 2:
+        return set()
+    model, heavy = Model(), {}
+    for op in graph.body.ops:
+        parts = [(inner, choices[inner].device) for inner in op.walk() if inner in choices]
+        if sum(model.trips(inner) * model.work(inner, device) for inner, device in parts) >= HEAVY:
+            heavy[op] = parts[0][1]
+    return set(heavy) if len(heavy if any_devices else set(heavy.values())) > 1 else set()
 
 
-def schedule(
-    graph: Graph, choices: Mapping[Op, Choice], aliases: Aliases, any_devices: bool
-) -> list[Step] | None:
-    """The steps, if two heavy ones can run at once: on different devices, unless on `any_devices`."""
-    steps, pending, model = [], [], Model()
+def schedule(graph: Graph, alone: set[Op], aliases: Aliases, any_devices: bool) -> list[Step] | None:
+    """The steps, if two of the heavy ops, which are `alone` in their pieces, can run at once."""
+    steps, pending = [], []
     for op in graph.body.ops:
         pending.append(op)
         if op.kind not in (SEND, RECV):
             steps.append(Step(pending, op.attrs["piece"] if _is_free_to_move(op) else None))
             pending = []
-    heavy = {
-        at: step.piece.device
-        for at, step in enumerate(steps)
-        if step.piece
-        and sum(model.trips(o) * model.work(o, choices[o].device) for o in step.piece.inside if o in choices)
-        >= HEAVY
-    }
-    if len(heavy if any_devices else set(heavy.values())) < 2:
-        return None
+    heavy = {at: s.piece.device for at, s in enumerate(steps) if s.piece and s.piece.ops[0] in alone}
     for at, step in enumerate(steps):
         for earlier in reversed(range(at)):
             if earlier not in step.after and _is_ordered(steps[earlier].piece, step.piece, aliases):
