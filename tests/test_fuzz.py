@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jitlens as jl
-from fuzz import comparison, worker
+from fuzz import comparison, nests, worker
 from fuzz.generator import generate
 from fuzz.program import Program
 from fuzz.shrinking import shrink
@@ -21,6 +21,13 @@ def test_random_programs_agree_with_numpy(start):
     failures = [f"{p}# {v.difference}" for p, v in zip(programs, verdicts) if v.difference]
     assert not failures, "\n".join(failures)
     assert sum(verdict.in_python is None for verdict in verdicts) >= 38
+
+
+def test_random_loop_nests_agree_with_numpy():
+    programs = [nests.generate(seed) for seed in range(30)]
+    verdicts = [comparison.check(program) for program in programs]
+    assert not [f"{p}# {v.difference}" for p, v in zip(programs, verdicts) if v.difference]
+    assert sum(verdict.in_python is None for verdict in verdicts) >= 24
 
 
 HAZARDS = (Path(__file__).parent / "fuzz" / "hazards.txt").read_text().split("\n\n")

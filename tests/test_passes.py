@@ -1,117 +1,39 @@
-"""Each pass: what it makes of a graph, that values stay, that its option works, and what it must leave alone."""
+"""The options of all passes, and for those that simplify: what each makes of a graph, and must leave alone."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
 
 import jitlens as jl
-from jitlens.ir.graph import Const, Trait
+from jitlens.ir.graph import Const
 from jitlens.passes import pipeline
-from promise import agree, picture
-
-X = np.random.default_rng(0).normal(size=24)
-Y = X[::-1].copy()
-GRID = np.random.default_rng(1).normal(size=(40, 40))
-
-
-def region(function, *args, **options):
-    """The function's one region, once both executors have agreed with NumPy."""
-    agree(function, args, jit_compile=False, **options)
-    (only,) = agree(function, args, **options).lower(*args).regions
-    return only
-
-
-def record(name, function, *args, **options):
-    return next(r for r in region(function, *args, **options).passes if r.name == name)
-
-
-def names(graph):
-    return [op.kind.name for op in graph.walk()]
-
-
-def in_loops(graph):
-    return [op.kind.name for op in graph.walk() if any(o.kind.has(Trait.LOOP) for o in op.ancestors())]
-
-
-def reasons(found):
-    return " ".join(note.text for note in found.declined)
-
-
-def scaled(x, factor):
-    return x * factor
-
-
-def calls_a_helper(x):
-    return scaled(x, 2.0) + 1
-
-
-def sums_a_window(grid):
-    total = np.zeros((38, 40))
-    for k in range(3):
-        total += grid[k : k + 38]
-    return total
-
-
-def uses_constants(x):
-    return x * np.sqrt(np.arange(4.0).sum())
-
-
-def updates_a_temporary(x):
-    t = x * 2
-    t += 1
-    return t
-
-
-def has_identities(x):
-    return np.negative(-(x * 1)) / 4 + 3
-
-
-def repeats_itself(x, y):
-    return (x + y) * (x + y)
-
-
-def doubles_positives(x):
-    x[x > 0] *= 2
-
-
-def wastes_work(x):
-    np.sqrt(np.abs(x))
-    return x + 1
-
-
-def repeats_in_a_loop(x, y, steps):
-    for _ in range(steps):
-        x += np.sqrt(np.abs(y))
-
-
-def branches_in_a_loop(x, flag):
-    for i in range(len(x)):
-        if flag:
-            x[i] += 1
-        else:
-            x[i] -= 1
-        if flag:
-            x[i] *= 2
-
-
-def averages_by_element(x, y):
-    for i in range(1, len(x)):
-        x[i] = (y[i - 1] + y[i]) * 0.5 + i
-
-
-def chain(x, y):
-    return np.sqrt(x * x + y * y) - 1
-
-
-def doubles(x):
-    return x * 2
-
-
-def sorts_twice(x):
-    return np.sort(np.sort(x) * -1)
-
+from pass_tools import (
+    GRID,
+    TALL,
+    X,
+    Y,
+    averages_by_element,
+    branches_in_a_loop,
+    calls_a_helper,
+    chain,
+    doubles,
+    doubles_positives,
+    has_identities,
+    names,
+    reasons,
+    record,
+    region,
+    repeats_in_a_loop,
+    repeats_itself,
+    sorts_twice,
+    sums_a_window,
+    sweeps,
+    updates_a_temporary,
+    uses_constants,
+    wastes_work,
+)
+from promise import picture
 
 EXAMPLES = {
     "inlining": (calls_a_helper, X),
@@ -126,6 +48,7 @@ EXAMPLES = {
     "loop_invariant_motion": (repeats_in_a_loop, X, Y, 3),
     "unswitching": (branches_in_a_loop, X, True),
     "array_loops": (averages_by_element, X, Y),
+    "tiling": (sweeps, TALL),
     "fusion": (chain, X, Y),
     "vectorize": (doubles, X),
     "parallel": (doubles, np.ones(200_000)),
@@ -133,7 +56,9 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", pipeline.optional_passes())
+@pytest.mark.parametrize(
+    "name", sorted(pipeline.optional_passes().keys() - {"late_assignments"})
+)  # cells only
 def test_an_option_switches_its_pass(name):
     function, *args = EXAMPLES[name]
 
@@ -392,229 +317,59 @@ def test_dead_code_keeps_what_may_raise(at, divisor):
     assert {"index", "py.floordiv"} <= set(names(record("dead_code", f, X, at, divisor).after))
 
 
-@pytest.mark.parametrize("steps", [0, 3])
-def test_invariant_work_leaves_the_loop_but_runs_only_if_the_loop_does(steps):
-    def f(x, y, dx, steps):
-        for _ in range(steps):
-            x += np.sqrt(y) * (0.1 / dx**2)
-
-    for y, dx in ((Y, 0.5), (abs(Y), 0.0)):
-        moved = {"sqrt", "multiply", "py.truediv"}
-        after = record("loop_invariant_motion", f, X, y, dx, steps).after
-        assert moved <= set(names(after)) and not moved & set(in_loops(after))
-
-
-def test_an_invariant_error_waits_for_the_writes_before_it():
-    def f(x, divisor):
-        for i in range(3):
-            x[i] = 7
-            x[i] += 1 // divisor
-
-    found = record("loop_invariant_motion", f, X, 0)
-    assert "py.floordiv" in in_loops(found.after) and "in its turn" in reasons(found)
-
-
-def test_the_bounds_check_of_an_index_array_leaves_a_while_loop():
-    def f(x, order, limit):
-        while x[0] < limit:
-            x = x[order] + 1
+def test_a_loop_over_a_small_constant_array_folds():
+    def in_place():
+        x = np.array([1], np.int32)
+        for _ in range(1000):
+            x += 1
         return x
 
-    for order in (np.arange(24)[::-1], np.arange(24) + 1):
-        inside = in_loops(record("loop_invariant_motion", f, X, order, 4.0).after)
-        assert "reduce" not in inside and "gather" in inside
+    def rebinding():
+        x = np.ones(2)
+        for _ in range(100):
+            x = x * 0.5 + 1
+        return x
+
+    for function in (in_place, rebinding):
+        assert "for" not in names(record("constant_folding", function).after)
 
 
-def test_work_stays_in_a_loop_that_writes_its_operand_or_may_not_reach_it():
-    def written(x, y):
-        for _ in range(3):
-            x += np.sqrt(np.abs(y))
-            y[1:][0] += 1
-
-    def unreached(x, y):
-        for i in range(3):
-            if x[i] < 99:
-                break
-            x += np.sqrt(y)
-
-    for function in (written, unreached):
-        assert "sqrt" in in_loops(record("loop_invariant_motion", function, X, Y).after)
-
-
-def test_an_array_that_comes_out_of_an_inner_loop_is_still_known_to_alias():
-    def f(a, b, y, steps):
-        total = a[0]
-        for _ in range(3):
-            p, q = a, b
-            for _ in range(steps):
-                q += np.abs(y)
-                p, q = q, p
-            p[0] += 100
-            total += a.max()
+def test_folding_leaves_a_loop_over_an_array_that_an_argument_has_changed():
+    def f(x):
+        total = np.ones(2)
+        total[1:] = x[0]
+        for _ in range(10):
+            total += 1
         return total
 
-    assert "reduce" in in_loops(record("loop_invariant_motion", f, X, Y, Y + 1, 2).after)
+    assert "for" in names(record("constant_folding", f, X).after)
 
 
-def test_a_reshape_is_not_moved_above_its_check():
-    def f(x, rows, steps):
-        rows = int(rows[0])
-        for i in range(steps[0]):
-            x[i] = 1
-            x[i] += x.reshape(rows, 4)[0, 0]
-
-    for steps in (0, 2):
-        assert "reshape" in in_loops(
-            record("loop_invariant_motion", f, X, np.array([5]), np.array([steps])).after
-        )
-
-
-@pytest.mark.parametrize("flag", [True, False])
-def test_unswitching_takes_every_test_of_one_flag_out_of_the_loop(flag):
-    after = record("unswitching", branches_in_a_loop, X, flag).after
-    assert names(after).count("for") == 2 and "if" not in in_loops(after)
-
-
-def test_unswitching_leaves_a_test_that_changes():
-    def f(x):
-        for i in range(len(x)):
-            if x[0] > 0:
-                x[0] -= x[i]
-
-    assert not record("unswitching", f, X).rewrites
-
-
-def test_a_loop_with_independent_trips_becomes_array_ops():
-    assert not {"for", "load", "store"} & set(names(record("array_loops", averages_by_element, X, Y).after))
-
-
-def test_a_recurrence_stays_a_scalar_loop():
-    found = record("array_loops", lambda x: averages_by_element(x, x), X)
-    assert "for" in names(found.after) and "another one wrote" in reasons(found)
-
-
-def test_an_overlapping_source_is_copied_even_with_the_optimizer_off():
-    def f(x):
-        x[1:] = x[:-1]
-
-    assert "copy" in names(record("overlap", f, X, disable_meta_optimizer=True).after)
-
-
-def test_disjoint_parts_of_one_array_need_no_copy():
+@pytest.mark.parametrize("grid", [GRID, GRID.T, GRID[1:-1, ::2]])
+def test_predication_takes_masks_of_any_rank_and_layout(grid):
     def f(grid):
-        grid[:20] = grid[20:]
-        grid[::2] = grid[1::2]
-        for i in range(1, 40):
-            grid[i] = grid[i - 1]
+        mask = grid > 0
+        grid[mask] = 1 / grid[mask] - grid[mask].max()
+        return (grid[grid < 0] > -1).sum(), np.dot(np.floor(grid[grid < 0]), np.ceil(grid[grid < 0]))
 
-    assert not record("overlap", f, GRID).rewrites
-
-
-def test_fusion_makes_one_kernel_of_a_chain():
-    assert [op.kind.name for op in record("fusion", chain, X, Y).after.body.ops] == ["fused", "return"]
+    assert not {"nonzero", "gather", "scatter"} & set(names(region(f, grid).optimized))
 
 
-def test_fusion_joins_a_row_reduction_with_its_users():
-    def f(grid):
-        return grid - grid.max(axis=1, keepdims=True)
+@pytest.mark.parametrize("share", [0.0, 0.1, 0.9])
+def test_a_costly_function_is_predicated_only_under_a_dense_mask(share):
+    def f(x, share):
+        mask = x < share
+        x[mask] = np.arctanh(x[mask] / 2)
 
-    assert [op.kind.name for op in record("fusion", f, GRID).after.body.ops] == ["fused", "return"]
+    x = np.linspace(0, 1, 50) * np.where(np.arange(50) > 47, 9, 1)
+    assert "selects most" in record("predication", f, x, share).rewrites[0].text
 
 
-def test_fusion_says_which_write_stops_it():
+def test_predication_leaves_costly_results_that_others_need():
     def f(x):
-        t = x * 2
-        x[0] = 9
-        return t + x
+        mask = x > 0
+        logs = np.log(x[mask])
+        x[mask] = logs
+        return logs
 
-    assert f"line {f.__code__.co_firstlineno + 2} overwrites `x`" in reasons(record("fusion", f, X))
-
-
-def test_a_stencil_that_writes_in_place_reads_the_old_values():
-    def f(u):
-        u[1:-1] = (u[:-2] + u[2:]) * 0.5
-
-    assert "overwrites `u`" in reasons(record("fusion", f, GRID))
-
-
-def stencil(u, _):
-    return (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) * 0.25 - u[1:-1, 1:-1]
-
-
-def peak_in_results(function, *args):
-    function(*args)
-    tracemalloc.start()
-    try:
-        result = function(*args)
-        return tracemalloc.get_traced_memory()[1] / result.nbytes
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize("function", [stencil, chain])
-def test_a_fused_kernel_allocates_only_its_result(function):
-    args = np.ones((700, 700)), np.ones((700, 700))
-    assert 1 <= peak_in_results(jl.function(function, strict=True), *args) < 1.05
-    assert peak_in_results(jl.function(function, strict=True, fusion=False), *args) >= 2
-
-
-def kernels(found, attribute):
-    return [op for op in found.after.walk() if op.attrs.get(attribute)]
-
-
-def test_vector_code_is_emitted_only_when_asked_for():
-    assert " x double>" in region(doubles, X).ir("llvm")
-    assert " x double>" not in region(doubles, X, vectorize=False).ir("llvm")
-
-
-@pytest.mark.parametrize(("name", "reason"), [("vectorize", "the one before"), ("parallel", "NumPy's order")])
-def test_a_scatter_keeps_its_order(name, reason):
-    def f(counts, where):
-        np.add.at(counts, where, 1.0)
-
-    assert reason in reasons(record(name, f, X, np.arange(60) % 24))
-
-
-def test_a_small_kernel_is_not_threaded():
-    found = record("parallel", doubles, X)
-    assert not kernels(found, "threads") and "too little work" in reasons(found)
-
-
-def test_kernels_give_the_same_bits_for_any_number_of_threads():
-    def f(a, v):
-        centred = a - a.mean(axis=1, keepdims=True)
-        return a.sum(), (a * a).sum(axis=0), a @ v, v @ a, np.exp(centred), a.ravel() @ a.ravel(), a.argmax()
-
-    rng = np.random.default_rng(2)
-    args = rng.normal(size=(601, 601)).astype(np.float32), rng.normal(size=601).astype(np.float32)
-    options = [{"threads": 1}, {"threads": 2}, {"threads": 5}, {"parallel": False}]
-    traces = [jl.trace(jl.function(f, strict=True, **chosen), *args) for chosen in options]
-    assert "threads" in traces[1].ir()
-    assert len({b"".join(part.tobytes() for part in trace.result) for trace in traces}) == 1
-    for ours, theirs in zip(traces[0].result, f(*args)):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
-
-
-def test_buffers_are_given_back_after_their_last_use():
-    def f(x):
-        a = np.cumsum(x)
-        b = np.cumsum(a)
-        c = np.cumsum(b)
-        d = np.cumsum(c)
-        return np.cumsum(d)
-
-    big = np.ones(500_000)
-    assert peak_in_results(jl.function(f, strict=True), big) < 2.1
-    assert peak_in_results(jl.function(f, strict=True, buffer_reuse=False), big) > 4.9
-
-
-def test_only_a_small_array_that_stays_inside_lives_on_the_stack():
-    def inside(x):
-        return np.cumsum(x)[::-1] + 1
-
-    def returned(x):
-        return np.cumsum(x)[::-1]
-
-    assert kernels(record("buffer_reuse", inside, X), "stack")
-    assert not kernels(record("buffer_reuse", returned, X), "stack")
-    assert not kernels(record("buffer_reuse", inside, np.ones(1000)), "stack")
+    assert "other ops need" in reasons(record("predication", f, X))

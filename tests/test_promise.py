@@ -671,7 +671,7 @@ def test_bad_options_are_explained(options, message):
 
 
 def test_a_fault_of_the_compiler_leaves_the_code_running(monkeypatch):
-    monkeypatch.setattr("jitlens.passes.fusion.run", lambda *args: 1 / 0)
+    monkeypatch.setattr("jitlens.passes.fusion.Producers", lambda *args: 1 / 0)
     with pytest.warns(UserWarning, match="jitlens failed to compile"):
         assert picture(jl.function(lambda x: x * 2 + 1)(RAMP)) == picture(RAMP * 2 + 1)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import jitlens as jl
 
@@ -95,3 +96,15 @@ def test_a_trial_never_runs_the_users_code():
 
     assert jl.function(total)(np.array([5, 6, 7])) == 18
     assert seen == [6, 7]
+
+
+@both_executors
+def test_scipys_own_errstate_is_followed(native):
+    compiled, x = (
+        jl.function(lambda x: scipy.special.gamma(x) * 2 + 1, jit_compile=native),
+        np.arange(-1.0, 2),
+    )
+    for _ in range(2):
+        with scipy.special.errstate(all="raise"), pytest.raises(scipy.special.SpecialFunctionError):
+            compiled(x)
+        assert compiled(x)[2] == 3 and not jl.trace(compiled, x).python_lines

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 
-from .generator import generate
+from . import generator, nests
 from .shrinking import shrink
 from .worker import Worker
 
@@ -17,7 +17,11 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run")
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to cut down each failure")
     parser.add_argument("--reasons", action="store_true", help="list why programs did not compile whole")
+    parser.add_argument(
+        "--nests", action="store_true", help="make loop nests, for the passes that reorder them"
+    )
     arguments = parser.parse_args()
+    generate = (nests if arguments.nests else generator).generate
     started, reasons, failed, raised = time.perf_counter(), Counter(), [], 0
     with Worker() as worker:
         for seed in range(arguments.start, arguments.start + arguments.count):

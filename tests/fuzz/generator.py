@@ -19,7 +19,7 @@ _DTYPES = {
     "b": ["bool"],
 }
 _UPDATES = {"f": ["+=", "+=", "-=", "*=", "/="], "i": ["+=", "+=", "-=", "*=", "^="], "b": ["|=", "&=", "^="]}
-_EXACT_PASSES = [name for name, (default, _) in pipeline.optional_passes().items() if default]
+EXACT_PASSES = [name for name, (default, _) in pipeline.optional_passes().items() if default]
 
 
 def generate(seed):
@@ -100,7 +100,7 @@ class _Generator(Expressions):
         if self.chance(0.04):
             options["disable_meta_optimizer"] = True
         elif self.chance(0.4):
-            options |= dict.fromkeys(self.rng.sample(_EXACT_PASSES, self.rng.randint(1, 4)), False)
+            options |= dict.fromkeys(self.rng.sample(EXACT_PASSES, self.rng.randint(1, 4)), False)
         if self.scale != "small" and self.chance(0.5):
             options["threads"] = self.rng.randint(1, 4)
         return options

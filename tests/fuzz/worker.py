@@ -3,6 +3,8 @@
 import faulthandler
 import multiprocessing
 
+import jitlens as jl
+
 from .comparison import Verdict, check
 
 PATIENCE = 30  # seconds for one program
@@ -45,5 +47,6 @@ class Worker:
 
 def _serve(pipe):
     faulthandler.enable()
+    jl.set_options(threads=2)  # a worker process would get only its share of the cores
     while True:
         pipe.send(check(pipe.recv()))

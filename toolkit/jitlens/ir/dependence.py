@@ -43,7 +43,7 @@ def touches(op: Op) -> list[Touch]:
         found = [Touch(op, a, False, made, loops) for a in read]
         written = access.write(op, made)
         return [*found, Touch(op, written, True, made, loops)] if written.base.is_array else found
-    if op.kind.has(Trait.VIEW | Trait.CONTROL | Trait.TERMINATOR) or op.kind.name == "free":
+    if op.kind.has(Trait.VIEW | Trait.CONTROL | Trait.TERMINATOR) or op.kind.name in ("free", "publish"):
         return []
     return [
         Touch(op, Access(access.base_of(v), None), op.kind.has(Trait.WRITES) and not at)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from jitlens.errors import WouldRaise
+from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ir.builder import as_value
 from jitlens.ir.graph import Value
 from jitlens.numpy_api.arguments import axes_of, axis_of, dtype_of
 from jitlens.ops import elementwise, indexing, memory, reductions, views
-from jitlens.tracing import containers, operators
+from jitlens.tracing import containers, guards, operators
 from jitlens.tracing.rules import NotHandled, intrinsic
 from jitlens.tracing.tracer import Tracer
 
@@ -36,6 +37,7 @@ def _call(
     if dtype is not None and casting == "unsafe":  # which lets NumPy cast the inputs as well
         raise NotHandled
     dtype = dtype_of(t, dtype)
+    _guard_scipy_errors(t, ufunc)
 
     def plain(inputs: tuple[Any, ...], outputs: tuple[Any, ...], where: Any) -> Any:
         values = [containers.operand(t, x) for x in inputs]
@@ -64,6 +66,22 @@ def _call(
         return final if ufunc.nout > 1 else final[0]
 
     return t.flow.dispatch(plain, operators.coerce(t, inputs) if dtype is None else inputs, outputs, where)
+
+
+def _guard_scipy_errors(t: Tracer, ufunc: np.ufunc) -> None:
+    """Under `scipy.special.errstate` an inner loop sets a Python exception, which native code does not look for."""
+    special = sys.modules.get("scipy.special")
+    if special is None or getattr(np, ufunc.__name__, None) is ufunc:
+        return
+
+    def is_quiet(geterr: Any) -> bool:
+        return all(mode == "ignore" for kind, mode in geterr().items() if kind != "memory")
+
+    where, quiet = guards.fixed("scipy.special.geterr()", special.geterr), is_quiet(special.geterr)
+    text = "ignores errors" if quiet else "reports errors"
+    t.inputs.guard(guards.Satisfies(where, lambda geterr: is_quiet(geterr) == quiet, text))
+    if not quiet:
+        raise Untraceable("`scipy.special.errstate` asks to report errors", "Use 'ignore'.", transient=True)
 
 
 def _masked(ufunc: np.ufunc, values: list[Value], mask: Value) -> list[Value]:

@@ -26,7 +26,7 @@ def definition(ufunc: np.ufunc) -> OpDef:
 
 
 # On scalars `**` is C's `pow`, while the ufunc takes a square root for 0.5, which differs at -inf.
-_SCALAR_POWER = OpDef(
+SCALAR_POWER = OpDef(
     "power", Trait.ELEMENTWISE, lambda op, a, b: op.result.dtype.type(a) ** op.result.dtype.type(b)
 )
 CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
@@ -141,7 +141,7 @@ def power(base: Any, exponent: Any) -> Value:
             return apply(np.square, value)
     result = apply(np.power, value, exponent)
     if not value.is_array and not as_value(exponent).is_array and result.op.kind is definition(np.power):
-        result.op.kind = _SCALAR_POWER
+        result.op.kind = SCALAR_POWER
     return result
 
 

@@ -123,10 +123,11 @@ def _positions(mask: Value) -> Value:
 
 
 def flat_nonzero(mask: Value) -> Value:
-    mask = reshaping.flatten(memory.as_dtype(mask, np.dtype(bool)))
+    whole = memory.as_dtype(mask, np.dtype(bool))
+    count = numbers.convert(int, reductions.reduce(np.add, whole if whole.ndim else reshaping.flatten(whole)))
+    mask = reshaping.flatten(whole)
     if not mask.array.dense:
         mask = memory.cast(mask, bool)
-    count = numbers.convert(int, reductions.reduce(np.add, mask))
     count.limits = 0, product(mask.shape).constant or 2**47
     return bind(NONZERO, [mask, count], [layout.fresh(np.dtype(np.intp), [count])]).result
 

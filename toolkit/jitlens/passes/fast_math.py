@@ -7,6 +7,7 @@ import numpy as np
 from jitlens.ir import layout
 from jitlens.ir.builder import Builder
 from jitlens.ir.graph import Const, Graph, Op, Scalar, Value
+from jitlens.loops import forms
 from jitlens.ops import elementwise, memory
 from jitlens.passes.log import PassRecord
 
@@ -32,6 +33,9 @@ def run(graph: Graph, log: PassRecord) -> None:
                 ):
                     ops.append(_reciprocal(op))
                     log.rewrite(op, "multiplies by the reciprocal")
+                elif op.result.is_array and forms.is_library(op):
+                    op.attrs["approximate"] = True
+                    log.rewrite(op, "may use the platform's vector math")
             ops.append(op)
         block.set_ops(ops)
 

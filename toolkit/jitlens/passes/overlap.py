@@ -20,7 +20,7 @@ def run(graph: Graph, log: PassRecord) -> None:
         ops = []
         for op in block.ops:
             if op.kind.has(Trait.WRITES) and access.is_kernel(op):
-                if _is_left_to_numpy(op, aliases):
+                if is_left_to_numpy(op, aliases):
                     op.kind, op.attrs = _ASSIGN_IN_NUMPY, {"name": "copyto", "function": _copy}
                     log.rewrite(op, "NumPy makes no copy for an overlap like this one, so NumPy assigns it")
                 else:
@@ -34,7 +34,7 @@ def _copy(target: np.ndarray, source: np.ndarray) -> tuple[()]:
     return ()
 
 
-def _is_left_to_numpy(op: Op, aliases: Aliases) -> bool:
+def is_left_to_numpy(op: Op, aliases: Aliases) -> bool:
     """In one dimension NumPy only picks a direction, so `a[::2] = a[:n]` reads elements that it has written."""
     if op.kind is not memory.ASSIGN or [v.ndim for v in op.operands] != [1, 1] or 1 in op.operands[1].shape:
         return False
