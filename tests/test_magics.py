@@ -1,5 +1,6 @@
 """`%%trace` and `%trace` in a real IPython shell."""
 
+import ast
 import gc
 import re
 import subprocess
@@ -13,7 +14,7 @@ from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 from jitlens.records import recorder, replay
-from jitlens_widgets import flags, magics, view
+from jitlens_widgets import flags, magics, study
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 SETUP = "import numpy as np\nu = np.linspace(0, 1, 50)\ndef step(u, dt=0.1):\n    return u + dt * u * u"
@@ -41,7 +42,7 @@ class Notebook:
 def notebook(monkeypatch, tmp_path):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    monkeypatch.setattr(view, "_SECONDS", 0.005)
+    monkeypatch.setattr(study, "_SECONDS", 0.005)
     config = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"colors": "nocolor"}})
     notebook = Notebook(InteractiveShell.instance(config=config))
     assert notebook.run(f"%load_ext jitlens\n{SETUP}").success
@@ -155,8 +156,13 @@ def test_a_traceback_names_the_current_run_of_a_cached_cell(notebook, capsys):
         ("--on fusion nonsense", "Unknown option 'nonsense'. The options are: inlining"),
         ("--on", "needs one or more of: inlining"),
         ("--off threads", "Unknown option 'threads'"),
-        ("--tab plot", "The tabs are: graph, source, passes, ir, speed"),
-        ("--device gpu:0", "only on the CPU.*cpu, cpu:0, auto"),
+        ("--tab plot", "The tabs are: graph, source, passes, placement, ir, speed"),
+        ("--device tpu", "no device 'tpu'. The devices are: cpu:0, .*virtual:0"),
+        ("--device virtual:9", "no device 'virtual:9'"),
+        ("--threads many", "threads must be an integer"),
+        ("--pin 3", "needs a line and a device"),
+        ("--pin nothing:3=cpu", "there is none called 'nothing'"),
+        ("--sweep u", "needs the name of a function"),
         ("-o", "needs the name of a variable"),
         ("-o 2x", "needs the name of a variable"),
         ("fusion", r"Unexpected 'fusion'.*\[--off OPTION"),
@@ -181,7 +187,11 @@ def test_bad_flags_name_the_valid_ones(notebook, line, message):
             {"fusion": False, "parallel": False, "fast_math": True},
             "f (u)",
         ),
-        ("--off=fusion,parallel --device cpu u * 2", {"fusion": False, "parallel": False}, "u * 2"),
+        (
+            "--off=fusion,parallel --device cpu u * 2",
+            {"fusion": False, "parallel": False, "device": "cpu:0"},
+            "u * 2",
+        ),
         ("--off fusion u if a else b", {"fusion": False}, "u if a else b"),
         ("--off fusion parallel -- -u", {"fusion": False, "parallel": False}, "-u"),
     ],
@@ -198,8 +208,17 @@ def test_flags_reach_the_compiler_and_the_explorer(notebook):
     trace, [explorer] = notebook.names["t"], notebook.explorers
     assert "fused" not in trace.ir() and trace.options["fast_math"] and not trace.options["parallel"]
     assert (explorer.tab, explorer.trace) == ("ir", trace)
-    assert explorer.flags == "%%trace --on fast_math --off fusion parallel"
+    assert explorer.flags == "%%trace --device auto --on fast_math --off fusion parallel"
     assert notebook.run("import jitlens\njitlens.get_options()['fusion']").result is True
+
+
+def test_the_copied_flags_give_the_same_options(notebook):
+    notebook.run("def helper(x):\n    return x * x + 1")
+    first = "%%trace --device virtual:0 --threads 1 --pin 2=cpu:0 --pin helper:2=virtual:1 --off vectorize"
+    notebook.run(f"{first}\nv = helper(u) * 2\nw = v + u")
+    [explorer] = notebook.explorers
+    assert explorer.flags == first and explorer.measurement.max_ulp == 0
+    assert {p.device for p in explorer.trace.placements} == {"cpu:0", "virtual:0", "virtual:1"}
 
 
 def test_the_line_magic_traces_the_call_and_not_its_arguments(terminal):
@@ -263,6 +282,21 @@ def test_old_explorers_make_room(notebook, monkeypatch):
     [first] = notebook.explorers
     notebook.run("%%trace\nimport sys")
     assert first.comm is None and len(notebook.explorers) == 1
+
+
+def test_the_shells_ast_transformers_apply(notebook):
+    class Tenfold(ast.NodeTransformer):
+        def visit_Constant(self, node):
+            return ast.Constant(node.value * 10) if type(node.value) is int else node
+
+    notebook.shell.ast_transformers.append(Tenfold())
+    assert np.array_equal(notebook.run("%%trace -q -o t\nu * 2 + 1").result, notebook.names["u"] * 20 + 10)
+    assert notebook.names["t"].regions
+
+
+def test_await_is_refused_before_anything_runs(notebook):
+    assert not notebook.run("%%trace\nimport asyncio\nawait asyncio.sleep(0)").success
+    assert "a cell of its own" in notebook.text and "asyncio" not in notebook.names
 
 
 def test_reloading_the_extension_keeps_tracebacks_clean(notebook):

@@ -206,7 +206,7 @@ def test_a_call_with_keywords_and_nested_results():
     assert trace.result[0] == into.sum() == 2500 and not trace.python_lines
     assert {d.name for d in measure(trace).differences} == {"into", "result[0]", "result[1]['doubled']"}
     assert all(trace.ir(stage).strip() for stage in STAGES)
-    with pytest.raises(ValueError, match="traced, optimized, loops, llvm, asm, dot"):
+    with pytest.raises(ValueError, match="traced, optimized, placed, loops, llvm, asm, "):
         trace.ir("lvm")
 
 

@@ -1,10 +1,13 @@
-"""The widget. Python draws one tab at a time as HTML; `explorer.js` shows it and reports clicks."""
+"""The widget. Python draws one tab at a time as HTML; the scripts in `assets/` show it and report clicks."""
 
 from __future__ import annotations
 
+import os
+import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,154 +15,265 @@ import anywidget
 import traitlets
 from IPython.display import display
 
-from jitlens import settings
-from jitlens.passes import pipeline
+from jitlens.records import budget
 from jitlens.records.measurement import Measurement
+from jitlens.records.sweep import Sweep
 from jitlens.records.trace import Trace
-from jitlens_widgets import markup, static, tabs, verdict
-from jitlens_widgets.view import LIMIT, LONG_LIMIT, TABS, View, measure
+from jitlens_widgets import export, frame, static, tabs, terminal, worker
+from jitlens_widgets.study import Study
+from jitlens_widgets.view import TABS, View
 
-_HERE = Path(__file__).parent
 _VIEW_TYPE = "application/vnd.jupyter.widget-view+json"
-
-
-def _changed(options: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = settings.describe_options()
-    return {name: value for name, value in options.items() if value != defaults[name][0]}
-
-
-def label_of(options: Mapping[str, Any]) -> str:
-    """A short name for a set of options, such as "no fusion, fast_math"."""
-    special = {"jit_compile": "op by op", "threads": verdict.counted(options["threads"], "thread")}
-    changed = _changed({name: value for name, value in options.items() if name != "strict"})
-    parts = [special.get(name) or (name if value else f"no {name}") for name, value in changed.items()]
-    return ", ".join(parts) or "jitlens"
-
-
-def flags_for(options: Mapping[str, Any]) -> str:
-    """The first line of a cell that runs with these options."""
-    words = ["%%trace"]
-    for flag, wanted in (("--on", True), ("--off", False)):
-        if names := [name for name, value in _changed(options).items() if value is wanted]:
-            words += flag, *names
-    return " ".join(words)
+_drawing = threading.RLock()  # matplotlib's style is global
 
 
 class Explorer(anywidget.AnyWidget):
-    """Shows a Trace. `trace` and `measurement` are those of the options that are ticked now."""
+    """Shows a Trace. `trace` and `measurement` are those of the options that are chosen now.
 
-    _esm = (_HERE / "explorer.js").read_text(encoding="utf-8")
-    _css = (_HERE / "explorer.css").read_text(encoding="utf-8")
+    Its methods return when they are done. The same actions from the page run in the background.
+    """
+
+    _esm = frame.SCRIPT + "\nexport default { render };\n"
+    _css = frame.STYLE
 
     tab = traitlets.Enum(TABS, TABS[0]).tag(sync=True)
     choices: Any = traitlets.Dict().tag(sync=True)  # what is picked inside the tabs
     options: Any = traitlets.Dict().tag(sync=True)
-    switches: Any = traitlets.Dict().tag(sync=True)  # the help text of each checkbox
+    controls: Any = traitlets.List().tag(sync=True)  # the checkboxes and menus for the options
     flags = traitlets.Unicode().tag(sync=True)
     verdict = traitlets.Unicode().tag(sync=True)
     panel = traitlets.Unicode().tag(sync=True)  # the open tab
-    busy = traitlets.Unicode().tag(sync=True)
+    busy: Any = traitlets.Dict().tag(sync=True)  # what is under way, and how far it is
     error = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, trace: Trace, tab: str = TABS[0]) -> None:
-        described = settings.describe_options()
-        shown = [*pipeline.optional_passes(), "jit_compile"]
-        shown += ["disable_meta_optimizer"] * trace.options["disable_meta_optimizer"]
-        super().__init__(tab=tab, switches={name: described[name][1] for name in shown})
-        self.trace = trace
-        self.measurement: Measurement | None = None
-        self.limit = LIMIT  # seconds for which one run may go on
-        self.tried: dict[str, Measurement] = {}
-        self._show_options()
+    def __init__(
+        self, trace: Trace, tab: str = TABS[0], make_inputs: Callable[[int], Any] | None = None
+    ) -> None:
+        """With `make_inputs`, a sweep follows the first measurement."""
+        self.study, self._make_inputs = Study(trace), make_inputs
+        super().__init__(tab=tab, controls=frame.controls(trace), **frame.header(View(self.study, {})))
+        self._jobs: dict[budget.Job, bool] = {}  # those from the page, and whether a new click ends them
+        self._pending: list[Callable[[Trace], dict[str, Any]]] = []  # changes of options from the page
+        self._step: tuple[str, float, float] | None = None  # of a job with several: its name, start and end
+        self._is_navigating = False
         self.observe(self._on_navigation, ["tab", "choices"])
         self.on_msg(self._on_message)
 
     @property
+    def trace(self) -> Trace:
+        return self.study.now.trace
+
+    @property
+    def measurement(self) -> Measurement | None:
+        return self.study.now.measurement
+
+    @property
     def view(self) -> View:
-        return View(self.trace, self.measurement, self.tried, label_of(self.trace.options), self.choices)
+        return View(self.study, self.choices)
 
     def set_options(self, **changes: Any) -> None:
         """Compile again with these options and measure again, as a click on a checkbox does."""
-        trace = self.trace.with_options(**changes)
-        self._adopt(trace, measure(trace, self.limit))
+        self._call(partial(self._change, changes))
+
+    def pin(self, line: int, device: str | None, file: str = "") -> None:
+        """Run one line on a device, or with None wherever the placer likes. `file` is for a helper's line."""
+        self.set_options(**_pinned(file, line, device, self.trace))
 
     def refresh(self) -> None:
         """Measure again."""
-        with self._working("Measuring against NumPy…"):
-            self._adopt(self.trace, measure(self.trace, self.limit))
+        self._call(self._measure)
 
-    def weigh_passes(self) -> None:
+    def weigh_passes(self) -> dict[str, Measurement]:
         """Measure what each pass that changed something is worth, by leaving it out."""
-        used = {record.name for region in self.trace.regions for record in region.passes if record.rewrites}
-        names = [name for name in pipeline.optional_passes() if name in used]
-        for at, name in enumerate(names):
-            self.busy = f"Measuring without {name} ({at + 1} of {len(names)})…"
-            other = self.trace.with_options(**{name: False})
-            self.tried[label_of(other.options)] = measure(other, self.limit)
-            self._draw()
+        self._call(self._weigh)
+        return self.study.now.without
+
+    def sweep(self, make_inputs: Callable[[int], Any], sizes: Iterable[int] | None = None) -> Sweep:
+        """Plot the speed-up against input size in the Speed tab. The arguments are those of `Trace.sweep`."""
+        self._call(partial(self.study.sweep, make_inputs, sizes))
+        assert self.study.now.sweep is not None
+        return self.study.now.sweep
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a file: the explorer as `.html`, the graph as `.svg` or `.dot`, or the timeline as `.json`."""
+        kind = export.kind_of(Path(path).suffix)
+        self._call(lambda: Path(path).write_text(self._exported(kind), encoding="utf-8"))
 
     def close(self) -> None:
         """Leave the page, and let go of the snapshots."""
-        if self.comm is not None and hasattr(self, "trace"):
-            self.trace = Trace(None, [], [], self.trace.options)
-            self.measurement, self.tried = None, {}
+        if getattr(self, "comm", None) is not None and hasattr(self, "_jobs"):
+            for job in list(self._jobs):
+                job.cancel()
+            self.study.release()
             self.layout.close()
         super().close()
 
-    def _adopt(self, trace: Trace, measurement: Measurement) -> None:
-        with self.hold_sync():
-            is_other_graph = trace.options != self.trace.options
-            self.trace, self.measurement = trace, measurement
-            self.tried[label_of(trace.options)] = measurement
-            self.verdict = markup.verdict_line(verdict.judge(trace, measurement))
-            self._show_options()
-            if is_other_graph and self.choices.get("groups"):
-                self.choices = self.choices | {"groups": []}
-            self._draw()
+    def _change(self, changes: dict[str, Any]) -> None:
+        budget.begin("Compiling")
+        trace = self.trace.with_options(**changes)
+        if trace.options != self.trace.options and self.choices.get("groups"):
+            self._navigate(choices=self.choices | {"groups": []})
+        self.study.switch_to(trace)
+        if not tabs.shows_times(self.tab, self.view):  # then it need not wait for them
+            self._draw_panel()
+        self.study.measure()
 
-    def _show_options(self) -> None:
-        self.options, self.flags = dict(self.trace.options), flags_for(self.trace.options)
+    def _measure(self) -> None:
+        self.study.measure()
+
+    def _weigh(self) -> None:
+        names = self.study.passes_to_weigh()
+        self._measure()  # the machine may have changed its pace since
+        for at, name in enumerate(names):
+            self._step = f"Without {name} ({at + 1} of {len(names)})", at / len(names), (at + 1) / len(names)
+            self.study.weigh(name)
+
+    def _exported(self, kind: str) -> str:
+        with _drawing:
+            return export.text(kind, self.view, self.tab)
+
+    def _draw_panel(self) -> None:
+        with _drawing:
+            self.panel = tabs.draw(self.tab, self.view)
 
     def _draw(self) -> None:
-        self.panel = tabs.draw(self.tab, self.view)
+        with _drawing, self.hold_sync():
+            for name, value in frame.header(self.view).items():
+                setattr(self, name, value)
+            self._draw_panel()
+
+    def _report(self, can_cancel: bool, text: str, seconds: float) -> None:
+        name, start, end = self._step or ("", 0, 1)
+        text = f"{name}: {text[0].lower()}{text[1:]}" if name else text
+        span = [start, end] if name or seconds else None
+        self.busy = {"text": text, "span": span, "seconds": seconds, "cancel": can_cancel}
+
+    def _perform(self, action: Callable[[], Any], job: budget.Job) -> None:
+        """The action, and then whatever else the open tab needs measured."""
+        try:
+            with job.running():
+                try:
+                    job.check()
+                    action()
+                finally:
+                    self._step = None
+                    self._draw()
+                for _ in tabs.complete(self.tab, self.view):
+                    self._draw_panel()
+        finally:
+            self.busy = {}
+
+    def _call(self, action: Callable[[], Any]) -> None:
+        worker.settle()
+        self.error = ""
+        self._perform(action, budget.Job(partial(self._report, False)))
 
     @contextmanager
-    def _working(self, text: str) -> Iterator[None]:
+    def _showing_errors(self) -> Iterator[None]:
         """A notebook shows no exception from a callback, so the explorer has to."""
-        self.busy, self.error = text, ""
         try:
             yield
-        except KeyboardInterrupt:
-            self.error = "Stopped."
+        except (KeyboardInterrupt, budget.Cancelled):
+            pass
         except Exception as error:
-            self.error = "".join([*traceback.format_exception_only(error), "\n", traceback.format_exc()])
-        finally:
-            self.busy = ""
+            self.error = "".join([*traceback.format_exception_only(error), "\0", traceback.format_exc()])
 
-    def _on_navigation(self, change: Any = None) -> None:
-        if self.busy:
-            return  # what is under way draws when it is done
-        with self._working("Drawing…"):
-            self._draw()
+    def _navigate(self, **traits: Any) -> None:
+        """Set the tab or the choices, without measuring anything."""
+        with _drawing:
+            self._is_navigating = True
+            try:
+                for name, value in traits.items():
+                    setattr(self, name, value)
+            finally:
+                self._is_navigating = False
+
+    def _on_navigation(self, change: Any) -> None:
+        if not self._is_navigating:
+            with self._showing_errors():
+                self._call(lambda: None)
 
     def _on_message(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
-        with self._working("Compiling and measuring…"):
-            if "options" in message:
-                self.set_options(**message["options"])
-            elif message["action"] == "weigh":
-                self.weigh_passes()
-            else:
-                self.limit = LONG_LIMIT
-                self.refresh()
-        self.send({"done": True})
+        self.error = ""
+        is_answered_later = False
+        with self._showing_errors():
+            action = self._action_for(message)
+            if action is not None:
+                job = budget.Job(partial(self._report, True))
+                self._jobs[job] = message.get("action") in ("weigh", "longer")
+                worker.submit(job, partial(self._in_background, action, job, "view" not in message))
+                is_answered_later = "view" not in message
+        if not is_answered_later:
+            self.send({"done": True})
+
+    def _action_for(self, message: dict[str, Any]) -> Callable[[], Any] | None:
+        if "view" in message:
+            with self.hold_sync():
+                self._navigate(**{name: message["view"][name] for name in ("tab", "choices")})
+                self._draw_panel()
+            return (lambda: None) if tabs.shows_times(self.tab, self.view) else None
+        if "export" in message:
+            return partial(self._download, export.kind_of(message["export"]))
+        is_cancel = message.get("action") == "cancel"
+        for job, is_long in list(self._jobs.items()):
+            if is_long or is_cancel:
+                job.cancel()
+        if is_cancel:
+            self._pending.clear()
+            return None
+        if "action" in message:
+            return {"weigh": self._weigh, "longer": self.study.lengthen, "measure": self._measure}[
+                message["action"]
+            ]
+        self._pending.append(
+            partial(_pinned, *message["pin"]) if "pin" in message else lambda _: message["options"]
+        )
+        return self._apply_pending
+
+    def _apply_pending(self) -> None:
+        """Clicks that came while the last one was worked off are compiled together."""
+        changes: dict[str, Any] = {}
+        while self._pending:
+            so_far = Trace(None, self.trace.regions, [], self.trace.options | changes)
+            changes |= self._pending.pop(0)(so_far)
+        if changes:
+            self._change(changes)
+
+    def _in_background(self, action: Callable[[], Any], job: budget.Job, is_awaited: bool) -> None:
+        with self._showing_errors():
+            self._perform(action, job)
+        if job.is_cancelled and action == self._apply_pending:
+            self._pending.clear()
+        del self._jobs[job]
+        if is_awaited:
+            self.send({"done": True})
+
+    def _download(self, kind: str) -> None:
+        budget.begin("Exporting")
+        self.send({"name": export.file_name(kind), "text": self._exported(kind)})
 
     def _ipython_display_(self) -> None:
         """Two outputs, since a saved widget shows nothing. The style sheet hides the first from a live page."""
-        self._on_navigation()  # the graph need not wait for the measurement
+        if terminal.is_in_use():
+            return terminal.show(self.study)
+        if not self.panel:
+            with self._showing_errors():
+                self._draw_panel()  # the graph need not wait for the measurement
         saved = display(static.bundle(self.view), raw=True, display_id=True)
         live = {_VIEW_TYPE: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
         display(live | {"text/plain": "Run this cell to explore the graph, passes and code."}, raw=True)
         if self.measurement is None:
-            self.refresh()
+            with self._showing_errors():
+                self.refresh()
+                if self._make_inputs is not None:
+                    self.sweep(self._make_inputs)
             if saved is not None:
                 saved.update(static.bundle(self.view), raw=True)
+
+
+def _pinned(file: str, line: int, device: str | None, trace: Trace) -> dict[str, Any]:
+    """The option with one pin changed. A line of the traced code itself needs no file name."""
+    own = {region.location.file for region in trace.regions}
+    places = {(file, line), ("", line)} if file in own else {(file, line)}
+    pins = {at: pinned for at, pinned in dict(trace.options["pins"]).items() if at not in places}
+    return {"pins": pins | ({("" if own == {file} else file, line): device} if device else {})}

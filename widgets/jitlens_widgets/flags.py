@@ -10,15 +10,16 @@ import keyword
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from IPython.core.error import UsageError
 
 from jitlens import settings
 from jitlens_widgets.view import TABS
 
-USAGE = "[-q] [-o NAME] [--device D] [--on OPTION ...] [--off OPTION ...] [--tab TAB]"
-_FLAGS = ("-q", "-o", "--device", "--on", "--off", "--tab")
-_DEVICES = ("cpu", "cpu:0", "auto")
+USAGE = "[-q] [-o NAME] [--device D] [--on OPTION ...] [--off OPTION ...] [--tab TAB] "
+USAGE += "[--threads N] [--pin LINE=DEVICE] [--sweep FUNCTION]"
+_FLAGS = ("-q", "-o", "--device", "--on", "--off", "--tab", "--threads", "--pin", "--sweep")
 
 
 @dataclass
@@ -26,7 +27,11 @@ class Flags:
     quiet: bool = False
     name: str | None = None
     tab: str = TABS[0]
-    options: dict[str, bool] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    pins: dict[tuple[str, int], str] = field(
+        default_factory=dict
+    )  # by the name of a function, if any, and line
+    sweep: str | None = None  # the name of the function that makes inputs
     code: str = ""  # what follows the flags
 
 
@@ -40,6 +45,13 @@ def _one_of(kind: str, word: str, valid: Collection[str]) -> str:
         nearest = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(word, valid, 1))
         raise UsageError(f"Unknown {kind} {word!r}.{nearest} The {kind}s are: {', '.join(valid)}.")
     return word
+
+
+def _valid(**options: Any) -> dict[str, Any]:
+    try:
+        return settings.validate(options)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 class _Words:
@@ -80,11 +92,19 @@ def parse(line: str, *, code_follows: bool) -> Flags:
             if not flags.name.isidentifier() or keyword.iskeyword(flags.name):
                 raise UsageError(f"-o needs the name of a variable, not {flags.name!r}.")
         elif flag == "--device":
-            devices = ", ".join(_DEVICES)
-            if (device := words.value(flag, f"one of: {devices}")).lower() not in _DEVICES:
-                raise UsageError(
-                    f"jitlens runs only on the CPU, not on {device!r}. The devices are: {devices}."
-                )
+            flags.options |= _valid(
+                device=words.value(flag, "a device, such as cpu, virtual:0, gpu:0 or auto")
+            )
+        elif flag == "--threads":
+            count = words.value(flag, "a number")
+            flags.options |= _valid(threads=int(count) if count.isdecimal() else count)
+        elif flag == "--pin":
+            form = "a line and a device, such as 3=virtual:0, or helper:3=virtual:0"
+            if not (pin := re.fullmatch(r"(?:(\w+):)?([0-9]+)=(.+)", words.value(flag, form))):
+                raise UsageError(f"--pin needs {form}.")
+            flags.pins[pin[1] or "", int(pin[2])] = _valid(device=pin[3])["device"]
+        elif flag == "--sweep":
+            flags.sweep = words.value(flag, "the name of a function that makes the inputs for a size")
         elif flag == "--tab":
             flags.tab = _one_of("tab", words.value(flag, f"one of: {', '.join(TABS)}").lower(), TABS)
         else:

@@ -9,10 +9,12 @@ import json
 import re
 import subprocess
 import sys
-from functools import lru_cache
+from collections import OrderedDict
 
 MAX_NODES = 250  # in one graph; beyond this, groups are drawn closed
 TIME_LIMIT = 8.0
+_MAX_KNOWN = 32
+_known: OrderedDict[str, str | None] = OrderedDict()
 _PROGRAM = """
 import json, sys, pygraphviz
 graphs = [pygraphviz.AGraph(string=source) for source in json.load(sys.stdin)]
@@ -24,9 +26,24 @@ class LayoutError(Exception):
     """The message is for the user."""
 
 
-@lru_cache(maxsize=16)
 def to_svg(*sources: str) -> list[str]:
     """One `<svg>` element for each graph in the DOT language."""
+    if missing := [source for source in dict.fromkeys(sources) if source not in _known]:
+        _known.update(zip(missing, _lay_out(missing)))
+    for source in sources:
+        _known.move_to_end(source)
+    pictures = [_known[source] for source in sources]
+    while len(_known) > _MAX_KNOWN:
+        _known.popitem(last=False)
+    if None in pictures:
+        raise LayoutError(
+            f"Laying out this graph was stopped after {TIME_LIMIT:g} s. The IR tab shows it as text."
+        )
+    return [picture for picture in pictures if picture]
+
+
+def _lay_out(sources: list[str]) -> list[str | None]:
+    """A layout that ran away is None. That is remembered too, or each redraw would wait for it again."""
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _PROGRAM],
@@ -37,9 +54,7 @@ def to_svg(*sources: str) -> list[str]:
             timeout=TIME_LIMIT,
         )
     except subprocess.TimeoutExpired:
-        raise LayoutError(
-            f"Laying out this graph was stopped after {TIME_LIMIT:g} s. The IR tab shows it as text."
-        ) from None
+        return [None] * len(sources)
     if done.returncode:
         raise LayoutError(f"Graphviz failed: {done.stderr.strip().rpartition(chr(10))[2]}")
     return [_plain(svg) for svg in json.loads(done.stdout)]

@@ -7,11 +7,13 @@ import ast
 import gc
 import inspect
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import magic
+from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
@@ -21,7 +23,8 @@ from jitlens.records import recorder, replay
 from jitlens.records.trace import Trace
 from jitlens.runtime.cell import cell_program
 from jitlens.tracing.source import is_library
-from jitlens_widgets import flags, tracebacks, verdict, view
+from jitlens_widgets import flags, terminal, tracebacks
+from jitlens_widgets.study import Study
 
 if TYPE_CHECKING:
     from jitlens_widgets.explorer import Explorer
@@ -52,9 +55,12 @@ class TraceMagics(magic.Magics):
 
         -q               only run the code: show, measure and copy nothing
         -o NAME          store the Trace in the variable NAME
-        --device D       cpu, cpu:0 or auto
+        --device D       the device to prefer: cpu, virtual:0, gpu:0 or auto
         --on, --off      switch options, such as `--off fusion --on fast_math`
-        --tab TAB        the tab to open: graph, source, passes, ir or speed
+        --tab TAB        the tab to open: graph, source, passes, placement, ir or speed
+        --threads N      how many threads a kernel may use
+        --pin LINE=D     run one line on a device; `helper:LINE=D` is for a line of a function
+        --sweep NAME     plot the speed-up against size, on inputs from the function NAME
         """
         chosen = flags.parse(line, code_follows=cell is None)
         code = chosen.code if cell is None else cell
@@ -63,11 +69,17 @@ class TraceMagics(magic.Magics):
         namespace = self.shell.user_ns
         if local_ns is not None and local_ns is not namespace:
             namespace = namespace | local_ns
+        make_inputs = _function(chosen.sweep, namespace, "--sweep") if chosen.sweep else None
+        if chosen.pins:
+            chosen.options["pins"] = {
+                (name and inspect.getfile(_function(name, namespace, "--pin")), line): device
+                for (name, line), device in chosen.pins.items()
+            }
         result, trace = self._run(code, namespace, chosen, is_line=cell is None)
         if chosen.name is not None:
             self.shell.user_ns[chosen.name] = trace
         if trace is not None and not chosen.quiet:
-            self._show_last(trace, chosen.tab, key)
+            self._after_cell(partial(self._show, trace, chosen.tab, make_inputs, key))
         return result
 
     def _run(
@@ -76,6 +88,15 @@ class TraceMagics(magic.Magics):
         text = self.shell.transform_cell(code)
         file = self._file_name(text, code)
         tree = self.shell.compile.ast_parse(text, file)  # IPython words some syntax errors in its own way
+        if self.shell.ast_transformers:  # such as SymPy's, which makes each integer exact
+            before, tree = ast.dump(tree), self.shell.transform_ast(tree)
+            if ast.dump(tree) != before:
+                text = ast.unparse(tree)
+                file = self._file_name(text, text)
+        if "await" in text and self.shell.should_run_async(code, transformed_cell=text):
+            raise UsageError(
+                "A cell that uses `await` cannot be traced. Move the `await` to a cell of its own."
+            )
         futures = self.shell.compile.flags & __future__.annotations.compiler_flag
         with settings.options(**chosen.options):
             if chosen.quiet and chosen.name is None:
@@ -107,36 +128,44 @@ class TraceMagics(magic.Magics):
 
     def _retire(self, key: Hashable) -> None:
         if (explorer := self.explorers.pop(key, None)) is not None:
-            size = explorer.trace.snapshot_bytes
+            size = explorer.study.snapshot_bytes
             explorer.close()
             if size >= _WORTH_COLLECTING:
                 gc.collect()  # copied functions and their globals refer to each other
 
-    def _show_last(self, trace: Trace, tab: str, key: Hashable) -> None:
+    def _after_cell(self, show: Callable[[], None]) -> None:
         """The cell's own value and plots come first, and do not wait for the measurement."""
 
-        def show() -> None:
-            self.shell.events.unregister("post_execute", show)
-            self._show(trace, tab, key)
+        def once() -> None:
+            self.shell.events.unregister("post_execute", once)
+            show()
 
         if self._execution is None:
-            self._show(trace, tab, key)
+            show()
         else:
-            self.shell.events.register("post_execute", show)
+            self.shell.events.register("post_execute", once)
 
-    def _show(self, trace: Trace, tab: str, key: Hashable) -> None:
-        if "text/html" not in self.shell.display_formatter.active_types:  # type: ignore[union-attr]
-            display({"text/plain": verdict.summary(trace, view.measure(trace))}, raw=True)
-            return
+    def _show(self, trace: Trace, tab: str, make_inputs: Callable[[int], Any] | None, key: Hashable) -> None:
+        if terminal.is_in_use():
+            study = Study(trace)
+            if make_inputs is not None:
+                study.sweep(make_inputs, None)
+            return terminal.show(study)
         from jitlens_widgets.explorer import Explorer
 
         self._retire(key)
-        self.explorers[key] = explorer = Explorer(trace, tab)
+        self.explorers[key] = explorer = Explorer(trace, tab, make_inputs)
         while len(self.explorers) > MAX_EXPLORERS or (
-            sum(live.trace.snapshot_bytes for live in self.explorers.values()) > 2 * replay.SNAPSHOT_BYTES
+            sum(live.study.snapshot_bytes for live in self.explorers.values()) > 2 * replay.SNAPSHOT_BYTES
         ):
             self._retire(next(iter(self.explorers)))
         display(explorer)
+
+
+def _function(name: str, namespace: dict[str, Any], flag: str) -> Any:
+    if not callable(found := namespace.get(name)):
+        raise UsageError(f"{flag} needs the name of a function, and there is none called {name!r}.")
+    return inspect.unwrap(found) if flag == "--pin" else found
 
 
 def _call_of_function(

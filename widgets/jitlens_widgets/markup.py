@@ -9,11 +9,22 @@ from html import escape
 from pygments.lexer import Lexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from jitlens.records.dot import line_class
+from jitlens.placement.devices import HOST
+from jitlens_widgets import layout
 from jitlens_widgets.verdict import Verdict, duration, region_name
 from jitlens_widgets.view import View
 
 MAX_ROWS = 4000  # of one listing; a browser is slow with many more
+GRAPH_TOOLS = """<input type="search" class="jl-right" placeholder="Find an op" aria-label="Find an op">
+<div class="jl-segments" role="group" aria-label="Zoom">
+<button type="button" data-zoom="0.75" aria-label="Zoom out">−</button>
+<button type="button" data-zoom="1.33" aria-label="Zoom in">+</button>
+<button type="button" data-zoom="fit">Fit</button></div>"""
+GRAPH_HINT = "Drag to pan · Ctrl+scroll to zoom · double-click to fold · keys: N, P, Enter"
+ABOUT_VIRTUAL = (
+    "A virtual device has its own memory, real copies and a GPU's placement rules, but runs the CPU's kernels. "
+    "Its times say nothing about a GPU."
+)
 _TOKEN_CLASSES = {
     Comment: "comment",
     Keyword.Type: "type",
@@ -60,11 +71,10 @@ def highlighted(lines: Iterable[str], lexer: Lexer) -> list[str]:
     return rows[:-1]
 
 
-def row(code: str, gutter: object = "", where: tuple[str, int] | None = None, classes: str = "") -> str:
-    """One line of a listing. With `where`, it takes part in the selection of that line of source."""
-    linked = f" {line_class(*where)}" if where else ""
+def row(code: str, gutter: object = "", classes: str = "") -> str:
+    """One line of a listing. With the class of a line of source, it takes part in the selection."""
     return (
-        f'<div class="jl-row {classes}{linked}"><span class="jl-gutter">{gutter}</span>'
+        f'<div class="jl-row {classes}"><span class="jl-gutter">{gutter}</span>'
         f'<span class="jl-text">{code}</span></div>'
     )
 
@@ -72,7 +82,15 @@ def row(code: str, gutter: object = "", where: tuple[str, int] | None = None, cl
 def listing(rows: list[str], total: int = 0) -> str:
     left_out = max(total, len(rows)) - MAX_ROWS
     more = row(f"… and {left_out:,} more lines", classes="jl-faint") if left_out > 0 else ""
-    return f'<div class="jl-listing" tabindex="0"><div>{"".join(rows[:MAX_ROWS])}{more}</div></div>'
+    return f'<div class="jl-listing" tabindex="0" data-walk><div>{"".join(rows[:MAX_ROWS])}{more}</div></div>'
+
+
+def table(heads: list[str], rows: list[str]) -> str:
+    return f"<table><tr>{''.join(f'<th>{head}</th>' for head in heads)}</tr>{''.join(rows)}</table>"
+
+
+def table_row(*cells: str, classes: str = "") -> str:
+    return f'<tr class="{classes}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
 
 def choice(name: str, value: str, label: str, chosen: str, classes: str = "") -> str:
@@ -83,19 +101,76 @@ def choice(name: str, value: str, label: str, chosen: str, classes: str = "") ->
     )
 
 
-def segments(name: str, labels: Mapping[str, str], chosen: str) -> str:
+def segments(name: str, labels: Mapping[str, str], chosen: str, title: str = "") -> str:
     buttons = "".join(choice(name, value, escape(label), chosen) for value, label in labels.items())
-    return f'<div class="jl-segments" role="group">{buttons}</div>'
+    lead = f'<span class="jl-faint jl-lead">{title}</span>' if title else ""
+    return f'{lead}<div class="jl-segments" role="group" aria-label="{title or name}">{buttons}</div>'
+
+
+def button(view: View, action: str, label: str, tip: str = "") -> str:
+    """One that needs the kernel, so that an exported page has none."""
+    return (
+        f'<button type="button" class="jl-button" data-action="{action}" title="{tip}">{label}</button>'
+        * view.is_live
+    )
+
+
+def region_menu(view: View) -> str:
+    items = [
+        f'<option value="{at}"{" selected" * (at == view.region_number)}>'
+        f"{escape(region_name(region))} ({duration(region.seconds)})</option>"
+        for at, region in enumerate(view.trace.regions)
+        if view.offered is None or at in view.offered
+    ]
+    return f'<select data-choice="region" aria-label="Compiled region">{"".join(items)}</select>' * (
+        len(items) > 1
+    )
 
 
 def toolbar(view: View, *parts: str) -> str:
     """The controls of a tab that shows one region at a time."""
-    menu = ""
-    if len(view.trace.regions) > 1:
-        items = "".join(
-            f'<option value="{at}"{" selected" * (at == view.region_number)}>'
-            f"{escape(region_name(region))} ({duration(region.seconds)})</option>"
-            for at, region in enumerate(view.trace.regions)
-        )
-        menu = f'<select data-choice="region" aria-label="Compiled region">{items}</select>'
-    return f'<div class="jl-toolbar">{menu}{"".join(parts)}</div>'
+    return f'<div class="jl-toolbar">{region_menu(view)}{"".join(parts)}</div>'
+
+
+def keys(labels: Mapping[str, str]) -> str:
+    """The entries of a legend, by the class that gives each its colour."""
+    return "".join(f'<span class="jl-key {name}">{label}</span>' for name, label in labels.items())
+
+
+def legend(entries: str, hint: str) -> str:
+    return f'<div class="jl-legend">{entries}<span class="jl-right">{hint}</span></div>'
+
+
+def lanes(view: View) -> list[str]:
+    """The devices that a region uses, after the host."""
+    return [HOST, *sorted({partition.device for partition in view.region.plan.partitions} - {HOST})]
+
+
+def device_class(device: str) -> str:
+    """The host has the first colour, and other devices take turns with three."""
+    return (
+        "device-0"
+        if device == HOST
+        else f"device-{1 + (int(device.partition(':')[2]) + 2 * device.startswith('gpu')) % 3}"
+    )
+
+
+def toggled(view: View, pane: str) -> set[str]:
+    """The groups of a pane that the user has folded or opened."""
+    return {
+        group.rpartition(":")[2] for group in view.choices.get("groups", ()) if group.startswith(f"{pane}:")
+    }
+
+
+def panes(graphs: Mapping[str, tuple[str, str]]) -> str:
+    """Graphs side by side, from the caption and the DOT source of each, by a name for its pane."""
+    try:
+        pictures = layout.to_svg(*(source for _, source in graphs.values()))
+    except layout.LayoutError as error:
+        return message(str(error))
+    figures = "".join(
+        f'<figure class="jl-pane" data-side="{escape(name)}"><figcaption>{caption}</figcaption>'
+        f'<div class="jl-canvas" tabindex="0" role="group" aria-label="{caption}">{svg}</div></figure>'
+        for (name, (caption, _)), svg in zip(graphs.items(), pictures)
+    )
+    return f'<div class="jl-panes">{figures}</div>'

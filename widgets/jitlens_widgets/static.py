@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 from html import escape
 
-from jitlens_widgets import layout, markup, plot, verdict
-from jitlens_widgets.tabs import graph
+from jitlens_widgets import layout, markup, plot, terminal, verdict
+from jitlens_widgets.tabs import graph, placement
 from jitlens_widgets.view import View
 
 
@@ -17,27 +17,36 @@ def _image(svg: str, description: str, style: str = "") -> str:
 
 def _graphs(view: View) -> str:
     try:
-        pictures = graph.pictures(view.region, list(graph.SIDES))
+        pictures = layout.to_svg(*(graph.source(view, side) for side in graph.SIDES))
     except layout.LayoutError as error:
         return markup.message(str(error))
+    captions = [graph.caption(view, side) for side in graph.SIDES]
     return "".join(
         f'<div style="display: inline-block; vertical-align: top; max-width: 48%; margin-right: 1%">'
         f"<p>{caption}</p>{_image(svg, caption, ' max-height: 560px')}</div>"
-        for caption, svg in pictures
+        for caption, svg in zip(captions, pictures)
     )
 
 
 def bundle(view: View) -> dict[str, str]:
-    """The verdict, the plot, the graphs and the lines that ran in Python."""
-    if view.measurement is None:
+    """The verdict, the plots, the graphs and the lines that ran in Python."""
+    study, trace = view.study, view.trace
+    if study.now.measurement is None:
         return {"text/html": '<div class="jl-static">Not measured.</div>', "text/plain": "Not measured."}
-    trace = view.trace
-    parts = [f"<p>{markup.verdict_line(verdict.judge(trace, view.measurement))}</p>"]
-    if view.measurement.timings:
-        parts.append(f"<p>{_image(plot.to_svg(view.tried, view.current, themed=False), 'Speed plot')}</p>")
+    parts = [f"<p>{markup.verdict_line(verdict.of_study(study))}</p>"]
+    if study.now.divergence is not None:
+        parts.append(f"<p>{markup.prose(verdict.divergence(study.now))}</p>")
+    if study.now.is_timed:
+        parts.append(f"<p>{_image(plot.times(study, themed=False), 'Speed plot')}</p>")
+    if study.now.without:
+        parts.append(f"<p>{_image(plot.worth(study.now, themed=False), 'What each pass is worth')}</p>")
+    if study.now.sweep is not None and study.now.sweep.speedups:
+        parts.append(f"<p>{_image(plot.sweep(study, themed=False), 'Speed-up against size')}</p>")
     if trace.regions:
         name = escape(verdict.region_name(view.region))
         parts.append(f"<details open><summary>Graph of {name}</summary>{_graphs(view)}</details>")
+    if trace.regions and view.region.variant.is_placed:
+        parts.append(f"<details open><summary>Placement</summary>{placement.plain_table(view)}</details>")
     if trace.python_lines:
         items = "".join(
             f"<li>Line {line.line}, <code>{escape(line.text)}</code>: {markup.prose(line.reason)}</li>"
@@ -47,5 +56,5 @@ def bundle(view: View) -> dict[str, str]:
         parts.append(f"<details><summary>{count} ran in Python</summary><ul>{items}</ul></details>")
     return {
         "text/html": f'<div class="jl-static">{"".join(parts)}</div>',
-        "text/plain": verdict.summary(trace, view.measurement),
+        "text/plain": terminal.summary(study),
     }

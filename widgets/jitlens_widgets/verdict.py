@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
+from jitlens.records.agreement import Difference
 from jitlens.records.measurement import Measurement
+from jitlens.records.sweep import Sweep
 from jitlens.records.trace import Region, Trace
+from jitlens_widgets import naming
+from jitlens_widgets.study import Study, Trial
 
 _TIE = 1.05  # timings closer than this are noise
 _FEW_ULP = 1000
@@ -20,7 +25,22 @@ def duration(seconds: float) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}"
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}" if value >= 0.095 else f"{value:.1g}"
+
+
+def size(count: int) -> str:
+    unit, scale = next(
+        (pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= pair[1]), ("", 0)
+    )
+    return f"{number(count / scale)} {unit}" if unit else f"{count} B"
+
+
+def line_numbers(lines: Collection[int]) -> str:
+    first, *rest = ordered = sorted(lines)
+    if not rest:
+        return f"line {first}"
+    is_range = len(ordered) > 4 or rest[-1] - first == len(rest)
+    return f"lines {first}–{rest[-1]}" if is_range else f"lines {', '.join(map(str, ordered))}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -28,8 +48,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def region_name(region: Region) -> str:
-    first, last = region.location.line, region.last_line
-    lines = f"line {first}" if first == last else f"lines {first}–{last}"
+    lines = line_numbers(range(region.location.line, max(region.last_line, region.location.line) + 1))
     return lines if region.name == "<module>" else f"{region.name}, {lines}"
 
 
@@ -95,14 +114,65 @@ def judge(trace: Trace, measurement: Measurement) -> Verdict:
     return Verdict(mood, headline, details, warning)
 
 
-def summary(trace: Trace, measurement: Measurement) -> str:
-    """The explorer for a terminal."""
-    rows = [str(judge(trace, measurement))]
-    for timing in measurement.timings:
-        times = f"NumPy {duration(timing.numpy_seconds)}, compiled {duration(timing.seconds)}"
-        rows.append(f"  {region_name(timing.region)}: {times}")
-    rows += (
-        f"  {region_name(region)}: not measured, because {why}" for region, why in measurement.unmeasured
-    )
-    rows += (f"  line {line.line} ran in Python: {line.reason}" for line in trace.python_lines)
-    return "\n".join(rows)
+def of_study(study: Study) -> Verdict:
+    """With other options than the defaults, it also says what they gain or cost."""
+    now, usual = study.now, study.tried.get(naming.DEFAULT)
+    assert now.measurement is not None
+    found = judge(now.trace, now.measurement)
+    if usual is None or usual is now or usual.measurement is None or not now.is_timed:
+        return found
+    change = _change(slowdown(now.measurement, usual.measurement))
+    text = f"{change} than the defaults" if "×" in change else "as fast as the defaults" if change else ""
+    return replace(found, details=[text] * bool(text) + found.details)
+
+
+def slowdown(other: Measurement, usual: Measurement) -> tuple[float, float, float] | None:
+    """The time of the compiled code relative to another's: the median, and the range that the quartiles allow."""
+    if not usual.timings or len(other.timings) != len(usual.timings):
+        return None
+    a, b = ([x - m.shared_seconds for x in (m.seconds, *m.quartiles("compiled"))] for m in (other, usual))
+    return a[0] / b[0], a[1] / b[2], a[2] / b[1]
+
+
+def _change(ratios: tuple[float, float, float] | None) -> str:
+    if ratios is None:
+        return ""
+    middle, low, high = ratios
+    if low <= 1 <= high or 1 / _TIE < middle < _TIE:
+        return "no clear change"
+    return f"{number(middle)}× slower" if middle > 1 else f"{number(1 / middle)}× faster"
+
+
+def worth(trial: Trial, name: str) -> str:
+    """What leaving a pass out does."""
+    assert trial.measurement is not None
+    return _change(slowdown(trial.without[name], trial.measurement)) or "too slow to measure"
+
+
+def crossover(sweep: Sweep) -> str:
+    speedups, sizes = list(sweep.speedups.values()), [f"{float(f'{n:.2g}'):,.0f}" for n in sweep.crossovers]
+    first, other = ("jitlens", "NumPy") if speedups[0] >= 1 else ("NumPy", "jitlens")
+    if not sizes:
+        return f"no crossover; {first} is faster at every size measured"
+    if len(sizes) == 1:
+        return f"crossover near {sizes[0]}; {first} is faster below it, and {other} above"
+    return f"crossovers near {', '.join(sizes)}"
+
+
+def _amount(difference: Difference) -> str:
+    if not math.isfinite(difference.absolute):
+        return ""
+    if difference.ulp <= _FEW_ULP:
+        return f" by {math.ceil(difference.ulp)} ULP"
+    return f" by up to {difference.absolute:.2g}"
+
+
+def divergence(trial: Trial) -> str:
+    found = trial.divergence
+    assert found is not None
+    start = f"With {trial.label}, `{found.result.name}` changes{_amount(found.result)}."
+    if found.location is None or found.value is None:
+        return f"{start} The first line that differs could not be found in the time allowed."
+    where = f"line {found.location.line}" + f" in `{found.location.function}`" * bool(found.location.caller)
+    visit = f", on pass {found.visit:,} through it" * (found.visit > 1)
+    return f"{start} The numbers first diverge on {where}{visit},{_amount(found.value)}".rstrip(",") + "."

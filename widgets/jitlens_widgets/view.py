@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from jitlens.records.measurement import Measurement
 from jitlens.records.trace import Region, Trace
+from jitlens_widgets.study import Study
 
-TABS = ("graph", "source", "passes", "ir", "speed")
-_SECONDS = 0.3
-LIMIT, LONG_LIMIT = 2.0, 120.0  # seconds for which NumPy may run: at first, and when the user asks
-
-
-def measure(trace: Trace, limit: float = LIMIT) -> Measurement:
-    """On a shorter budget than `Trace.measure` has by default, since the user is waiting."""
-    return trace.measure(_SECONDS, limit)
+TABS = ("graph", "source", "passes", "placement", "ir", "speed")
 
 
 @dataclass(frozen=True)
 class View:
-    trace: Trace
-    measurement: Measurement | None
-    tried: Mapping[str, Measurement]  # by a label for the options, in the order of trying
-    current: str  # the label of the options of `trace`
+    study: Study
     choices: Mapping[str, Any]  # what the user has picked inside the tabs
+    is_live: bool = True  # there is a kernel to act on buttons
+    offered: Collection[int] | None = None  # the numbers of the regions in the menu, if not all
+
+    @property
+    def trace(self) -> Trace:
+        return self.study.now.trace
 
     @property
     def region_number(self) -> int:
         """The region that the user has picked, or else the one that took longest."""
-        regions = self.trace.regions
-        longest = max(range(len(regions)), key=lambda at: regions[at].seconds)
-        return int(self.choices.get("region", longest))
+        return int(self.choices.get("region", self.trace.regions.index(self.trace.slowest)))
 
     @property
     def region(self) -> Region:
         return self.trace.regions[self.region_number]
+
+    def chosen(self, name: str, valid: Collection[str], default: str | None = None) -> str:
+        """A choice that another region or other options do not offer gives way to the default, or the first."""
+        choice = self.choices.get(name)
+        return choice if choice in valid else default or next(iter(valid))  # type: ignore[return-value]
+
+    def choosing(self, choices: Mapping[str, Any]) -> View:
+        return replace(self, choices={**self.choices, **choices})

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from jitlens.errors import Location
 from jitlens.ir import layout
 from jitlens.ir.graph import (
     CALL,
@@ -26,10 +25,12 @@ from jitlens.ir.graph import (
 )
 from jitlens.ir.printer import Printer
 from jitlens.ops import effects, memory
+from jitlens.records import work
 from jitlens.tracing.regions import RESULT
 
 _BOOKKEEPING = (effects.CHECK, effects.EXPECT, effects.FREE, effects.ERRSTATE)
 _LONGEST_LABEL, _LONGEST_FORMULA = 44, 14
+_SECTIONS, _OPS_IN_SECTION, _INPUTS_OF_GROUP = 12, 80, 12  # at most
 _SIGNS = {"py.add": "+", "py.sub": "-", "py.mul": "*", "py.truediv": "/", "py.floordiv": "//"}
 # The fill and the outline of each kind of node and group. The kind is also its class in an SVG.
 COLOURS = {
@@ -53,6 +54,27 @@ edge [fontname=Helvetica fontsize=9 fontcolor="#57606a" color="#8c959f" arrowsiz
 def line_class(file: str, line: int) -> str:
     """The class that marks everything that comes from one line of source."""
     return f"line-{zlib.crc32(file.encode(errors='replace')):x}-{line}"
+
+
+def link_classes(ops: Iterable[Op]) -> str:
+    """The classes of the lines of these ops. A click on a call of a helper finds them too, by a `via-` class."""
+    places = dict.fromkeys(op.location for op in ops if op.target is None)
+    own = (line_class(where.file, where.line) for where in places)
+    calls = (f"via-{line_class(call.file, call.line)}" for where in places for call in work.callers(where))
+    return " ".join(dict.fromkeys([*own, *calls]))
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How an op stands out: by a class and a colour, and in words for those who cannot see that."""
+
+    name: str
+    colours: tuple[str, str]  # fill and outline
+    before: str = ""
+    after: str = ""
+
+
+Marker = Callable[[Sequence[Op]], Mark | None]  # gets an op, or all that a closed group holds
 
 
 def _quoted(text: str) -> str:
@@ -84,14 +106,18 @@ def _storage(value: Value) -> Value:
     return value
 
 
-def _shown_ops(graph: Graph) -> set[Op]:
+def _shown_ops(graph: Graph, wanted: Collection[int]) -> set[Op]:
     """Everything but checks, and the arithmetic that serves only checks, sizes and slice bounds."""
     shown: set[Op] = set()
     needed: set[Value] = set()
     for op in reversed(list(graph.walk())):
         is_minor = op.results and not op.blocks and not op.kind.has(Trait.EFFECT)
         is_minor = is_minor and _kind(op) in ("scalar", "view")
-        if op.kind not in _BOOKKEEPING and not (is_minor and needed.isdisjoint(op.results)):
+        if (
+            op.uid in wanted
+            or op.kind not in _BOOKKEEPING
+            and not (is_minor and needed.isdisjoint(op.results))
+        ):
             shown.add(op)
             needed.update(_data(op))
     return shown
@@ -122,6 +148,16 @@ def _closed_groups(graph: Graph, shown: set[Op], limit: int | None) -> set[Op]:
 
 
 @dataclass(frozen=True)
+class Look:
+    limit: int | None = (
+        None  # groups close, and long blocks fold into sections, to keep to about this many nodes
+    )
+    toggled: Collection[str] = ()  # the groups and sections that are drawn the other way
+    marker: Marker = lambda ops: None
+    wanted: Collection[int] = ()  # by `uid`, the ops that are drawn even if they are minor
+
+
+@dataclass(frozen=True)
 class _Edge:
     tail: str
     head: str
@@ -129,12 +165,12 @@ class _Edge:
 
 
 class _Drawing:
-    def __init__(self, graph: Graph, prefix: str, limit: int | None, toggled: Collection[int]) -> None:
-        self.printer, self.prefix, self.limit = Printer(graph), prefix, limit
-        self.shown = _shown_ops(graph)
-        self.groups = {op: at for at, op in enumerate(op for op in graph.walk() if op.blocks)}
-        self.closed = _closed_groups(graph, self.shown, limit)
-        self.closed ^= {op for op, at in self.groups.items() if at in toggled}
+    def __init__(self, graph: Graph, prefix: str, look: Look) -> None:
+        self.printer, self.prefix, self.look, self.limit = Printer(graph), prefix, look, look.limit
+        self.shown = _shown_ops(graph, look.wanted)
+        self.positions = {op: str(at) for at, op in enumerate(graph.walk())}
+        self.closed = _closed_groups(graph, self.shown, look.limit)
+        self.closed ^= {op for op, at in self.positions.items() if at in look.toggled and op.blocks}
         self.rows: list[str] = []
         self.inputs: list[str] = []
         self.edges: dict[_Edge, Value] = {}
@@ -146,7 +182,7 @@ class _Drawing:
         self.count = self.left_out = 0
         self._block(graph.body)
         if self.left_out:
-            self._node(f"… and {self.left_out:,} more ops", "output", None)
+            self._node(f"… and {self.left_out:,} more ops", "output")
         siblings: dict[
             Value, list[str]
         ] = {}  # views of one array make a row, which keeps a kernel below them
@@ -174,22 +210,29 @@ class _Drawing:
     def _name(self, value: Value) -> str:
         return value.name or self.printer.name(value).lstrip("%")
 
-    def _look(self, kind: str, where: Location | None, group: Op | None) -> str:
-        fill, outline = COLOURS[kind]
-        classes, tip = kind, " "
-        if where is not None:
-            classes += f" {line_class(where.file, where.line)}"
-            tip = f"line {where.line}: {where.text}"
-        if group is not None:
-            classes += f" group-{self.groups[group]}"
-        return f'class="{classes}" fillcolor="{fill}" color="{outline}" tooltip={_quoted(tip)}'
+    def _attributes(self, label: str, kind: str, ops: Sequence[Op], group: str, is_open: bool = False) -> str:
+        """`ops` are those that the node or box stands for. An open box is marked by its own op alone."""
+        mark = self.look.marker(ops[:1] if is_open else ops) if ops else None
+        fill, outline = mark.colours if mark else COLOURS[kind]
+        if is_open and mark:
+            fill = COLOURS["control"][0]
+        linked = link_classes(ops[:1] if is_open and kind != "kernel" else ops)
+        classes = " ".join(
+            filter(None, [kind, mark.name if mark else "", linked, group and f"group-{group}"])
+        )
+        tip = f"line {ops[0].location.line}: {ops[0].location.text}" if ops else " "
+        if mark:
+            label = (
+                mark.before + label + (" · " if is_open else "\n") * bool(label and mark.after) + mark.after
+            )
+        return f'label={_quoted(label)} class="{classes}" fillcolor="{fill}" color="{outline}" tooltip={_quoted(tip)}'
 
-    def _node(self, label: str, kind: str, where: Location | None, group: Op | None = None) -> str:
+    def _node(self, label: str, kind: str, ops: Sequence[Op] = (), group: str = "") -> str:
         self.count += 1
         name = f"{self.prefix}n{self.count}"
         style = "filled" if kind in ("input", "output") else "filled,rounded"
         rows = self.inputs if kind == "input" else self.rows
-        rows.append(f'{name} [label={_quoted(label)} style="{style}" {self._look(kind, where, group)}]')
+        rows.append(f'{name} [{self._attributes(label, kind, ops, group)} style="{style}"]')
         return name
 
     def _is_folded(self, value: Value) -> bool:
@@ -201,7 +244,7 @@ class _Drawing:
     def _connect(self, values: Iterable[Value], head: str, style: str = "") -> None:
         for value in values:
             if value not in self.nodes and value.is_array and value.block and value.block.owner is None:
-                self.nodes[value] = self._node(_short(self._name(value)), "input", None)
+                self.nodes[value] = self._node(_short(self._name(value)), "input")
             if (tail := self.writers.get(value) or self.nodes.get(value, head)) != head:
                 self.edges.setdefault(_Edge(tail, head, style), value)
                 self.drawn.add(value)
@@ -257,21 +300,43 @@ class _Drawing:
         return f"{op.attrs['name']}()" if op.kind is CALL else op.kind.name
 
     def _block(self, block: Block) -> None:
-        for op in block.ops:
-            if op not in self.shown:
-                continue
-            if self.limit is not None and self.count >= self.limit:
+        ops = [op for op in block.ops if op in self.shown]
+        self._run(ops[:-1], self.limit)
+        self._run(ops[-1:], None)
+
+    def _run(self, ops: list[Op], most: int | None) -> None:
+        if most is not None and len(ops) > most:
+            length = -(-len(ops) // _SECTIONS)
+            for start in range(0, len(ops), length):
+                self._section(ops[start : start + length])
+            return
+        for op in ops:
+            if self.limit is not None and self.count >= 2 * self.limit:
                 self.left_out += sum(inner in self.shown and inner.target is None for inner in op.walk())
             elif op.target is not None:
                 self.jumps.setdefault(op.target, []).append(op)
-                if op.target is not block.owner and not op.target.kind.has(Trait.LOOP):
-                    self._node("break", "scalar", block.owner.location if block.owner else None)
+                if op.target is not op.parent.owner and not op.target.kind.has(Trait.LOOP):  # type: ignore[union-attr]
+                    self._node("break", "scalar")
             elif op in self.closed:
-                self._closed_group(op)
+                kind = "kernel" if op.kind is FUSED else "control"
+                self._closed([op], self._title(op), kind, self.positions[op])
             elif op.blocks:
                 self._open_group(op)
-            elif op.results or op.kind.has(Trait.EFFECT | Trait.WRITES):
+            elif op.results or op.kind.has(Trait.EFFECT | Trait.WRITES) or op.uid in self.look.wanted:
                 self._op(op)
+
+    def _section(self, ops: list[Op]) -> None:
+        group, first, last = (
+            f"{self.positions[ops[0]]}x{len(ops)}",
+            ops[0].location.line,
+            ops[-1].location.line,
+        )
+        title = f"lines {first}–{last}" if first < last else f"line {first}"
+        if group not in self.look.toggled:
+            return self._closed(ops, title, "control", group)
+        self._begin(title, "control", (), group)
+        self._run(ops, _OPS_IN_SECTION)
+        self.rows.append("}")
 
     def _op(self, op: Op) -> None:
         if op.kind is RETURN and all(isinstance(value, Const) for value in op.operands):
@@ -280,7 +345,7 @@ class _Drawing:
             v.is_array or v.name != op.attrs["name"] for v in _data(op)
         ):
             return  # the node that computes the number has its name already
-        if (formula := self._formula(op)) is not None:
+        if op.uid not in self.look.wanted and (formula := self._formula(op)) is not None:
             self.formulas[op.result] = formula
             return
         kind = "output" if op.kind is effects.PUBLISH or op.kind.has(Trait.TERMINATOR) else _kind(op)
@@ -289,7 +354,7 @@ class _Drawing:
         if named:  # a narrow picture fits beside another
             name = _short(op.results[-1].name)
             label = f"{name} = {label}" if len(name + label) <= _LONGEST_FORMULA else f"{name} =\n{label}"
-        node = self._node(label, kind, op.location)
+        node = self._node(label, kind, [op])
         if kind == "write":
             if _storage(op.operands[0]) not in self.drawn or not self._place(op.operands[0])[:1].isalpha():
                 self._connect(_data(op)[:1], node, "style=dashed")  # otherwise the label is enough
@@ -299,22 +364,22 @@ class _Drawing:
             self._connect(_data(op), node)
         self.nodes.update(dict.fromkeys(op.results, node))
 
-    def _closed_group(self, op: Op) -> None:
-        inside = [inner for inner in op.walk() if inner in self.shown and inner.target is None]
-        kind = "kernel" if op.kind is FUSED else "control"
-        node = self._node(f"+ {self._title(op)}\n{len(inside) - 1:,} ops", kind, op.location, op)
-        self._connect(free_values(op), node)
+    def _closed(self, ops: list[Op], title: str, kind: str, group: str) -> None:
+        inside = [inner for op in ops for inner in op.walk() if inner in self.shown and inner.target is None]
+        count = sum(not inner.blocks for inner in inside)
+        node = self._node(f"▸ {title}\n{count:,} ops", kind, inside, group)
+        self.nodes.update((value, node) for op in ops for value in op.results)
+        used = dict.fromkeys(value for op in ops for value in free_values(op))
+        inputs = [value for value in used if value.is_array and value not in self.nodes]
+        left_out = set(inputs[_INPUTS_OF_GROUP:])
+        self._connect((value for value in used if value not in left_out), node)
         written = [_storage(inner.operands[0]) for inner in inside if inner.kind.has(Trait.WRITES)]
-        self.nodes.update(dict.fromkeys(op.results, node))
         self.writers.update(dict.fromkeys(written, node))
 
-    def _begin(self, op: Op, title: str) -> None:
-        kind = "kernel" if op.kind is FUSED else "control"
-        style = "filled,rounded" if op.kind is FUSED else "filled,rounded,dashed"
+    def _begin(self, title: str, kind: str, ops: Sequence[Op], group: str) -> None:
+        style = "filled,rounded" if kind == "kernel" else "filled,rounded,dashed"
         self.rows.append(f"subgraph cluster_{self.prefix}{len(self.rows)} {{")
-        self.rows.append(
-            f'graph [label={_quoted(title)} style="{style}" {self._look(kind, op.location, op)}]'
-        )
+        self.rows.append(f'graph [{self._attributes(title, kind, ops, group, is_open=True)} style="{style}"]')
 
     def _open_group(self, op: Op) -> None:
         if op.kind is SCOPE:
@@ -322,7 +387,10 @@ class _Drawing:
         elif op.kind is IF:
             self._branches(op)
         else:
-            self._begin(op, self._title(op))
+            inside = list(op.walk()) if op.kind is FUSED else [op]
+            self._begin(
+                self._title(op), "kernel" if op.kind is FUSED else "control", inside, self.positions[op]
+            )
             if op.kind.has(Trait.LOOP):
                 self._loop(op)
             else:
@@ -333,20 +401,20 @@ class _Drawing:
             given = given or [jump.operands[at] for jump in self.jumps.get(op, ())]
             sources = {self.nodes[value] for value in given if value in self.nodes}
             if len(sources) > 1:
-                self.nodes[result] = self._node(result.name or "either", "scalar", op.location)
+                self.nodes[result] = self._node(result.name or "either", "scalar", [op])
                 self._connect(given, self.nodes[result])
             elif sources:
                 self.nodes[result] = sources.pop()
 
     def _branches(self, op: Op) -> None:
-        self._begin(op, "")
+        self._begin("", "control", [op], self.positions[op])
         test = self._operand(op.operands[0])
-        node = self._node("if" if test == "·" else f"if {test}", "scalar", op.location)
+        node = self._node("if" if test == "·" else f"if {test}", "scalar", [op])
         self._connect(op.operands, node)
         before = self.writers
         written: dict[Value, str] = {}
         for title, block in zip(("then", "else"), op.blocks):
-            self._begin(op, title)
+            self._begin(title, "control", [op], self.positions[op])
             self.writers, count = dict(before), len(self.rows)
             self._block(block)
             written |= dict(self.writers.items() - before.items())
@@ -360,7 +428,7 @@ class _Drawing:
         named: dict[str, str] = {}  # a variable that changes its type is carried as several values
         for param, first in zip(op.carried, op.operands[op.first_carried :]):
             name = self._name(param)
-            named[name] = self.nodes[param] = named.get(name) or self._node(name, "scalar", op.location)
+            named[name] = self.nodes[param] = named.get(name) or self._node(name, "scalar", [op])
             self._connect([first], named[name])
         self._block(op.body)
         for jump in self.jumps.get(op, ()):
@@ -368,14 +436,10 @@ class _Drawing:
                 self._connect([value], self.nodes[param], "style=dashed constraint=false")
 
 
-def to_dot(graphs: Sequence[Graph], limit: int | None = None, toggled: Collection[int] = ()) -> str:
-    """One picture of the graphs.
-
-    Groups are drawn closed, and then ops are left out, to keep each graph to about `limit` nodes.
-    The groups whose numbers are in `toggled` are drawn the other way.
-    """
+def to_dot(graphs: Sequence[Graph], look: Look = Look()) -> str:  # noqa: B008  (it is frozen)
+    """One picture of the graphs."""
     rows = [_PREAMBLE]
     for at, graph in enumerate(graphs):
-        drawing = _Drawing(graph, f"g{at}", limit, toggled)
+        drawing = _Drawing(graph, f"g{at}", look)
         rows += drawing.inputs + drawing.rows
     return "\n".join([*rows, "}\n"])

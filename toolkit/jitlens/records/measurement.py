@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -15,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitlens.ir.graph import Trait
-from jitlens.records import agreement
+from jitlens.records import agreement, budget
 from jitlens.records.agreement import Difference
 from jitlens.records.replay import CannotReplay, Outcome, Replay
 
@@ -24,6 +21,8 @@ if TYPE_CHECKING:
 
 _MAX_RUNS = 200
 _TOO_SLOW = "one call takes more than"
+_TOO_LARGE = "it has so many ops that compiling it for the copies would take"
+_MANY_OPS = 2000
 _LEAST_LIMIT = 0.05  # seconds that plain NumPy gets for a region, after others have used up the time
 
 
@@ -69,6 +68,12 @@ class Measurement:
     def seconds(self) -> float:
         return sum(timing.seconds for timing in self.timings) + self.shared_seconds
 
+    def quartiles(self, side: str) -> tuple[float, float]:
+        """The total for "numpy" or "compiled", with the lower and the upper quartile of each region's runs."""
+        runs = [(sorted(getattr(timing, side)), timing.weight) for timing in self.timings]
+        low, high = (sum(times[len(times) * k // 4] * weight for times, weight in runs) for k in (1, 3))
+        return self.shared_seconds + low, self.shared_seconds + high
+
     @property
     def speedup(self) -> float:
         """NaN if there is compiled code, but none of it could be measured."""
@@ -96,7 +101,9 @@ class Measurement:
     @property
     def ran_out_of_time(self) -> bool:
         """Whether a higher limit would tell more."""
-        return self.is_lower_bound or any(why.startswith(_TOO_SLOW) for _, why in self.unmeasured)
+        return self.is_lower_bound or any(
+            why.startswith((_TOO_SLOW, _TOO_LARGE)) for _, why in self.unmeasured
+        )
 
     @property
     def differences(self) -> list[Difference]:
@@ -120,30 +127,6 @@ class Measurement:
         return f"<Measurement: {bound}{self.speedup:.3g}x NumPy, max_ulp={self.max_ulp}>"
 
 
-class _TimeIsUp(BaseException):
-    pass
-
-
-@contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Raises `_TimeIsUp` between two Python instructions. Signals would work only on the main thread."""
-    thread, lock = ctypes.c_ulong(threading.get_ident()), threading.Lock()
-    interrupt = ctypes.pythonapi.PyThreadState_SetAsyncExc
-
-    def ring() -> None:
-        if lock.acquire(blocking=False):
-            interrupt(thread, ctypes.py_object(_TimeIsUp))
-
-    timer = threading.Timer(seconds, ring)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        if not lock.acquire(blocking=False):  # the exception is on its way, and has to arrive here
-            timer.join()
-
-
 def _time(
     replay: Replay, run: Callable[[], Any], seconds: float, limit: float, is_plain: bool = False
 ) -> tuple[list[float], Outcome | None]:
@@ -151,22 +134,19 @@ def _time(
     times: list[float] = []
     outcome = None
     deadline = time.perf_counter() + seconds
-    try:
-        with _time_limit(limit + seconds):
-            # The first run finds caches and the allocator cold, so it counts only if another is too dear.
-            while not times or (
-                len(times) < _MAX_RUNS
-                and (time.perf_counter() < deadline or (len(times) < 3 and sum(times) < limit / 8))
-            ):
-                replay.reset()
-                started = time.perf_counter()
-                result = run()
-                times.append(time.perf_counter() - started)
-                if outcome is None:
-                    outcome = replay.outcome(result, is_plain)
-                del result
-    except _TimeIsUp:
-        pass
+    with budget.time_limit(limit + seconds):
+        # The first run finds caches and the allocator cold, so it counts only if another is too dear.
+        while not times or (
+            len(times) < _MAX_RUNS
+            and (time.perf_counter() < deadline or (len(times) < 3 and sum(times) < limit / 8))
+        ):
+            replay.reset()
+            started = time.perf_counter()
+            result = run()
+            times.append(time.perf_counter() - started)
+            if outcome is None:
+                outcome = replay.outcome(result, is_plain)
+            del result
     return times[1:] or times or [limit], outcome
 
 
@@ -183,16 +163,25 @@ def _differences(region: Region, replay: Replay, ours: Outcome, numpys: Outcome)
     return compare(agreement.sum_of_magnitudes([replay.arrays, numpys]))
 
 
+def _is_huge(region: Region) -> bool:
+    return sum(1 for _ in region.traced.walk()) > _MANY_OPS
+
+
 def _measure_region(
     region: Region, replay: Replay, seconds: float, limit: float, left: float
 ) -> RegionTiming:
     if region.seconds > limit * region.calls:
         raise CannotReplay(f"{_TOO_SLOW} {limit:g} s even when compiled")
+    if not replay.has_compiled and region.compile_seconds > limit / 2 and _is_huge(region):
+        raise CannotReplay(f"{_TOO_LARGE} about {region.compile_seconds:.2g} s more")
+    budget.begin("Compiling")
     compiled = replay.compiled(region.variant.options)
     with replay.isolated():
         if replay.baseline is None or (replay.baseline[1] is None and replay.baseline[0][0] < left / 2):
+            budget.begin("Timing NumPy", left)
             replay.baseline = _time(replay, replay.plain(), seconds, left, is_plain=True)
         baseline, expected = replay.baseline
+        budget.begin("Timing the compiled code", seconds)
         times, outcome = _time(replay, compiled, seconds, limit)
         if outcome is None:
             raise CannotReplay(f"{_TOO_SLOW} {limit:g} s with these options")

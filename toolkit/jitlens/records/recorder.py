@@ -107,7 +107,7 @@ class Recorder:
         started, flat, sample = time.perf_counter(), (*args, *kwargs.values()), None
         fits = variant.signature == (len(flat), tuple(kwargs))
         if fits and guards.first_failure(variant.traced.guards, flat) is None:
-            sample = replay.capture(site, variant, args, kwargs, self._room)
+            sample = replay.capture(replay.Subject.of(site), variant, flat, self._room)
         self.overhead += time.perf_counter() - started
         return sample
 

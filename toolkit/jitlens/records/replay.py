@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -24,6 +23,7 @@ from jitlens.runtime.site import Site
 from jitlens.runtime.variant import Variant
 from jitlens.settings import Options
 from jitlens.tracing import guards, regions, rewriter
+from jitlens.tracing.inputs import History
 from jitlens.tracing.regions import RESULT, Fragment, Traced
 
 SNAPSHOT_BYTES = 512 * 2**20  # for one Trace
@@ -69,51 +69,72 @@ def _changes(traced: Traced, args: guards.Arguments) -> Iterator[_Change]:
                     yield _Change(thing, owner.name)
 
 
-def capture(
-    site: Site, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any], room: int
-) -> Replay | str:
+@dataclass(frozen=True)
+class Subject:
+    """The code of a region: a whole function, or a fragment of the code `like`."""
+
+    history: History
+    function: Any = None
+    fragment: Fragment | None = None
+    like: Any = None
+
+    @staticmethod
+    def of(site: Site) -> Subject:
+        if isinstance(site, FragmentSite):
+            return Subject(site.history, fragment=site.fragment, like=site.program.code)
+        assert isinstance(site, CallSite)
+        return Subject(site.history, site.function)
+
+    def copied(self, copies: snapshot.Snapshot) -> Subject:
+        history = replace(self.history, sizes={at: dict(seen) for at, seen in self.history.sizes.items()})
+        if self.fragment is None:
+            return Subject(history, copies.copy(self.function, always=True))
+        context = self.fragment.context
+        context = replace(context, namespace=copies.copy(context.namespace, always=True))
+        return replace(self, history=history, fragment=replace(self.fragment, context=context))
+
+    def trace(self, args: tuple[Any, ...], keywords: tuple[str, ...], most: int) -> Traced:
+        if self.fragment is None:
+            return regions.trace_call(self.function, args, keywords, self.history)
+        return regions.trace_fragment(self.fragment, args, self.history, most)
+
+
+def capture(subject: Subject, variant: Variant, args: tuple[Any, ...], room: int) -> Replay | str:
     """A replay of the call that is about to be made, or the reason why there cannot be one."""
-    flat, traced = (*args, *kwargs.values()), variant.traced
+    traced = variant.traced
     try:
-        objects, keys = snapshot.reached([*(guard.source for guard in traced.guards), *traced.inputs], flat)
-        written = {id(change.thing) for change in _changes(traced, flat)}
+        objects, keys = snapshot.reached([*(guard.source for guard in traced.guards), *traced.inputs], args)
+        written = {id(change.thing) for change in _changes(traced, args)}
         size = snapshot.size(objects, written)
         if size > room:
             return (
                 f"a copy of its inputs would take {size / 2**20:,.0f} MiB, and only "
                 f"{room / 2**20:,.0f} of the {SNAPSHOT_BYTES / 2**20:,.0f} MiB for one Trace were left"
             )
-        return Replay(site, variant, snapshot.Snapshot(objects, keys, written), flat, size)
+        return Replay(subject, variant, snapshot.Snapshot(objects, keys, written), args, size)
     except Exception as error:  # the user's run must go on, out of memory or not
         return f"its inputs could not be copied ({type(error).__name__}: {error})"
 
 
 class Replay:
     def __init__(
-        self, site: Site, variant: Variant, copies: snapshot.Snapshot, args: tuple[Any, ...], size: int
+        self, subject: Subject, variant: Variant, copies: snapshot.Snapshot, args: tuple[Any, ...], size: int
     ) -> None:
         self.size, self.options, self.arrays = size, variant.options, copies.arrays
         self._snapshot, self._signature, self._reached = copies, variant.signature, variant.traced.reached
-        self._history = copy.copy(site.history)
-        self._history.sizes = {source: dict(seen) for source, seen in site.history.sizes.items()}
         # NumPy's global generator cannot be swapped for a copy, so it is borrowed, and only if need be.
         assert variant.traced.graph is not None
         may_draw = any(op.kind in (effects.EFFECT_CALL, draws.DRAW) for op in variant.traced.graph.walk())
         self._random_state = np.random.get_state(legacy=False) if may_draw else None
         self._variants: dict[Options, Variant] = {}
-        self._fragment: Fragment | None = None
-        if isinstance(site, FragmentSite):
-            context = site.fragment.context
-            self._like = site.program.code
-            self._fragment = replace(
-                site.fragment, context=replace(context, namespace=copies.copy(context.namespace, always=True))
-            )
-            self._args: tuple[Any, ...] = (tuple(copies.copy(cell, always=True) for cell in args[0]),)
-        else:
-            assert isinstance(site, CallSite)
-            self._function = copies.copy(site.function, always=True)
+        self._subject = subject.copied(copies)
+        self._fragment = self._subject.fragment
+        if self._fragment is None:
             self._args = tuple(map(copies.copy, args))
+        else:
+            self._args = (tuple(copies.copy(cell, always=True) for cell in args[0]),)
         copies.seal()
+        self.findings: dict[Any, Any] = {}  # of `profile`, which are dear to get again
         # Kept here by `measurement`, because no change of options affects them:
         self.baseline: tuple[list[float], Outcome | None] | None = None  # plain NumPy's times and results
         self.seconds: float | None = None  # for one call under `options`
@@ -122,10 +143,7 @@ class Replay:
     def _traced(self) -> Traced | str:
         """The region traced again, on the copies."""
         self._snapshot.reset()
-        if self._fragment is None:
-            traced = regions.trace_call(self._function, self._args, self._signature[1], self._history)
-        else:
-            traced = regions.trace_fragment(self._fragment, self._args, self._history, self._reached)
+        traced = self._subject.trace(self._args, self._signature[1], self._reached)
         if traced.graph is None or traced.reached != self._reached:
             return "it does not compile in the same way on a copy of its inputs"
         unique = {(id(change.thing), change.name): change for change in _changes(traced, self._args)}
@@ -135,6 +153,10 @@ class Replay:
             if id(change.thing) not in self._snapshot.own:
                 return f"it changes `{change.name}`, which cannot be replaced by a copy"
         return traced
+
+    @property
+    def has_compiled(self) -> bool:
+        return bool(self._variants)
 
     def variant(self, options: Options) -> Variant:
         """The region compiled for the copies."""
@@ -147,7 +169,10 @@ class Replay:
         return self._variants[options]
 
     def compiled(self, options: Options) -> Callable[[], Any]:
-        variant = self.variant(options)
+        return self.running(self.variant(options))
+
+    def running(self, variant: Variant) -> Callable[[], Any]:
+        """What runs a variant of the copies' graph on them."""
         self._snapshot.reset()
         # Classes are shared with the user, and so is whatever their methods read.
         if (guard := guards.first_failure(variant.traced.guards, self._args)) is not None:
@@ -162,7 +187,7 @@ class Replay:
         """The user's own statements."""
         fragment = self._fragment
         if fragment is None:
-            return self._bound(self._function)
+            return self._bound(self._subject.function)
         context = fragment.context
         if fragment.expression is not None:
             body: list[ast.stmt] = [ast.copy_location(ast.Return(fragment.expression), fragment.node)]
@@ -174,11 +199,57 @@ class Replay:
             body = [once]
             if not context.cells:
                 return partial(exec, compile(ast.Module(body, []), context.file, "exec"), context.namespace)
-        code = rewriter.compile_function(context, None, body, context.cells, self._like)
+        code = rewriter.compile_function(context, None, body, context.cells, self._subject.like)
         cells = dict(zip(context.cells, self._args[0]))
         return FunctionType(
             code, context.namespace, None, None, tuple(cells[name] for name in code.co_freevars)
         )
+
+    def with_inputs(self, given: Any, options: Options, room: int) -> tuple[Variant, Replay]:
+        """The same code on other inputs: leading arguments, or a mapping of variables. The rest stay as they were."""
+        subject = replace(self._subject, history=History())
+        with self.isolated():
+            self._snapshot.reset()
+            args = self._substituted(given)
+            traced = subject.trace(args, self._signature[1], self._reached)
+            if traced.graph is None or traced.reached != self._reached:
+                raise CannotReplay(traced.refusal.cause if traced.refusal else "only part of it compiles")
+            variant = Variant(traced, (len(args), self._signature[1]), options)
+            other = capture(replace(subject, history=History()), variant, args, room)
+        if isinstance(other, str):
+            raise CannotReplay(other)
+        return variant, other
+
+    def _substituted(self, given: Any) -> tuple[Any, ...]:
+        """The arguments with the given values. Other variables are set in the snapshot, until its next reset."""
+        args, cells = list(self._args), {}
+        if self._fragment is None:
+            code, namespace = self._subject.function.__code__, self._subject.function.__globals__
+            count = len(args) - len(self._signature[1])
+            names = [*[*code.co_varnames[: code.co_argcount], *[""] * count][:count], *self._signature[1]]
+        else:
+            names, namespace = [], self._fragment.context.namespace
+            cells = dict(zip(self._fragment.context.cells, args[0]))
+        if not isinstance(given, Mapping):
+            values, first = given if isinstance(given, tuple) else (given,), names[:1] in (["self"], ["cls"])
+            if first + len(values) > len(names):
+                raise ValueError(
+                    f"The traced call has {len(names) - first} arguments, but {len(values)} were made."
+                    if self._fragment is None
+                    else "This code is not a whole call, so its inputs have to be a dict of variables by name."
+                )
+            args[first : first + len(values)] = values
+            return tuple(args)
+        for name, value in given.items():
+            if name in names:
+                args[names.index(name)] = value
+            elif name in cells:
+                cells[name].cell_contents = value
+            elif name in namespace:
+                namespace[name] = value
+            else:
+                raise ValueError(f"The compiled code reads no variable called {name!r}.")
+        return tuple(args)
 
     def reset(self) -> None:
         self._snapshot.reset()

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from jitlens import settings
-from jitlens.cpu import machine
+from jitlens.cpu import instruments, machine
 from jitlens.errors import Location
 from jitlens.ir import printer
 from jitlens.ir.graph import Graph, Trait, Value
+from jitlens.ir.printer import Line
 from jitlens.loops import printer as loop_printer
 from jitlens.passes import pipeline
 from jitlens.passes.log import PassRecord
-from jitlens.records import dot, measurement
+from jitlens.placement.plan import Placement, Plan
+from jitlens.records import divergence, dot, measurement, profile, sweep, work
 from jitlens.records.replay import CannotReplay, Replay
 from jitlens.runtime.variant import Variant
 
-STAGES = ("traced", "optimized", "loops", "llvm", "asm", "dot")
+STAGES = ("traced", "optimized", "placed", "loops", "llvm", "asm", "dot")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,18 @@ class Region:
         return self.variant.graph
 
     @property
+    def plan(self) -> Plan:
+        return self.variant.plan
+
+    @property
+    def placed(self) -> Graph:
+        return self.plan.graph
+
+    @property
+    def placements(self) -> list[Placement]:
+        return self.plan.placements
+
+    @property
     def is_native(self) -> bool:
         return self.variant.is_native
 
@@ -74,6 +89,12 @@ class Region:
     @property
     def guards(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.variant.traced.guards)))
+
+    @cached_property
+    def lines(self) -> set[work.SourceLine]:
+        """The lines of source that it covers, those of helpers too."""
+        own = {(self.location.file, line) for line in range(self.location.line, self.last_line + 1)}
+        return own | work.compiled_lines(self.traced)
 
     @cached_property
     def work_varies(self) -> bool:
@@ -99,9 +120,26 @@ class Region:
         """The pipeline runs again for this, so that compiling need not copy the graph after each pass."""
         return pipeline.optimize(self.traced, self.variant.options, keep_graphs=True)[1]
 
+    def listing(self, stage: str) -> list[Line]:
+        """The text of a stage, each line with the op that it comes from."""
+        if stage in ("traced", "optimized", "placed"):
+            return printer.Printer(getattr(self, stage)).lines
+        if stage == "loops":
+            return loop_printer.lines(self.optimized)
+        again = Variant(self.variant.traced, self.variant.signature, self.variant.options)
+        again.graph, origins = self.optimized, instruments.Origins()
+        with instruments.observing(origins):
+            if again.is_placed:
+                again.plan.prepare()
+            else:
+                _ = again.code
+        return origins.listing(stage)
+
     def ir(self, stage: str = "optimized") -> str:
         _check_stage(stage)
         if stage in ("llvm", "asm"):
+            if self.variant.is_placed:
+                return "".join(f"{line.text}\n" for line in self.listing(stage))
             return machine.listing(self.variant.code.module, stage)
         if stage == "dot":
             return dot.to_dot([self.optimized])
@@ -110,6 +148,12 @@ class Region:
             if stage == "loops"
             else printer.to_text(getattr(self, stage))
         )
+
+
+def defaults(options: Iterable[str]) -> dict[str, Any]:
+    """The defaults of those options that shape the code. A user's pass may have been unregistered since."""
+    described = settings.describe_options()
+    return {name: described[name][0] for name in options if name in described and name != "strict"}
 
 
 def _check_stage(stage: str) -> None:
@@ -139,6 +183,18 @@ class Trace:
         """The memory that copies of the regions' inputs take."""
         return sum(region.replay.size for region in self.regions if isinstance(region.replay, Replay))
 
+    @property
+    def placements(self) -> list[Placement]:
+        """One record for each op: its `op` name, `line`, `device` and the `reason` for that."""
+        return [placement for region in self.regions for placement in region.placements]
+
+    @property
+    def slowest(self) -> Region:
+        """The region that took longest."""
+        if not self.regions:
+            raise ValueError("Nothing was compiled. `python_lines` says why.")
+        return max(self.regions, key=lambda region: region.seconds)
+
     def ir(self, stage: str = "optimized") -> str:
         """The text of all regions at one stage: "traced", "optimized", "loops", "llvm", "asm" or "dot"."""
         _check_stage(stage)
@@ -158,3 +214,26 @@ class Trace:
         Repeats take about `seconds` in all. Plain NumPy is stopped after `limit` seconds.
         """
         return measurement.measure(self, seconds, limit)
+
+    def profile(self, limit: float = 5.0) -> profile.Profile:
+        """NumPy's time and ours for each line, and a timeline of the kernels and transfers of each region."""
+        return profile.profile(self.measure(limit=limit), limit)
+
+    def sweep(self, make_inputs: Callable[[int], Any], sizes: Iterable[int] | None = None) -> sweep.Sweep:
+        """The speed-up of the slowest region at each size.
+
+        `make_inputs(size)` gives the leading arguments of the traced call, or a dict of variables by name.
+        Without `sizes`, they are powers of two, up to where time or memory gets large.
+        """
+        return sweep.sweep(self, self.slowest, make_inputs, sizes)
+
+    def divergence(self, limit: float = 5.0, **reference: Any) -> divergence.Divergence | None:
+        """Where the numbers first differ from those of the default options, or of the defaults with `reference`."""
+        for region in self.regions:
+            options = region.variant.options
+            other = options.changed(defaults(options) | settings.validate(reference))
+            if other is not options and isinstance(region.replay, Replay):
+                with suppress(CannotReplay):
+                    if (found := divergence.find(region.replay, options, other, limit)) is not None:
+                        return found
+        return None

@@ -2,64 +2,130 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from html import escape
 
-from jitlens.ir import access
-from jitlens.ir.graph import FUSED, Graph
-from jitlens.records import dot
-from jitlens.records.trace import Region
+from jitlens.ir.graph import Op
+from jitlens.records import dot, work
+from jitlens.records.dot import Mark, Marker
 from jitlens_widgets import layout, markup
-from jitlens_widgets.verdict import counted
+from jitlens_widgets.verdict import counted, duration
 from jitlens_widgets.view import View
 
 SIDES = {"traced": "As written", "optimized": "Optimized"}
-_LEGEND = ("elementwise", "reduction", "write", "library", "kernel")
-_TOOLS = """<input type="search" placeholder="Find an op" aria-label="Find an op">
-<div class="jl-segments jl-right" role="group">
-<button type="button" data-zoom="0.75" aria-label="Zoom out">−</button>
-<button type="button" data-zoom="1.33" aria-label="Zoom in">+</button>
-<button type="button" data-zoom="fit">Fit</button></div>"""
+_BOTH = {"both": "Side by side"} | SIDES
+_COLOURINGS = {"kind": "Op kind", "time": "Time", "device": "Device"}
+_KINDS = ("elementwise", "reduction", "write", "library", "kernel")
+# The share of the time from which each step of the scale starts, and its colours on a white page.
+_HEAT = [
+    (0.0, ("#f6f8fa", "#a5aeb8")),
+    (0.02, ("#fff3d6", "#d9a520")),
+    (0.1, ("#ffd9ab", "#e08020")),
+    (0.3, ("#ffb3a7", "#d1372c")),
+]
+_DEVICES = [("#f6f8fa", "#8c959f"), ("#f0e7fb", "#8957d5"), ("#dcf5f5", "#1aa3a3"), ("#fbe5ee", "#c9487e")]
 
 
-def _size(graph: Graph) -> str:
-    ops = [op for op in graph.walk() if op.kind is not FUSED and access.is_kernel(op)]
-    kernels = {next((outer for outer in op.ancestors() if outer.kind is FUSED), op) for op in ops}
-    if not ops:
-        return "no whole-array ops"
-    return counted(len(ops), "array op") + f" in {counted(len(kernels), 'kernel')}" * (
-        len(kernels) < len(ops)
-    )
+def _heat(share: float, text: str) -> Mark:
+    step = max(at for at, (least, _) in enumerate(_HEAT) if share >= least)
+    return Mark(f"heat-{step}", _HEAT[step][1], after=text)
 
 
-def pictures(region: Region, sides: list[str], toggled: Collection[str] = ()) -> list[tuple[str, str]]:
-    """The caption and the SVG of each side. `toggled` names groups as "side:number"."""
-    graphs = [getattr(region, side) for side in sides]
-    sources = [
-        dot.to_dot(
-            [graph], layout.MAX_NODES, {int(g[len(side) + 1 :]) for g in toggled if g.startswith(side)}
+def _by_numpy_time(view: View) -> Marker:
+    """NumPy's time is known for each line, and is written on the last op of that line."""
+    assert view.study.now.profile is not None
+    lines = view.study.now.profile.lines
+    times = {line: lines[line].numpy or 0.0 for line in view.region.lines if line in lines}
+    total = sum(times.values())
+    last = {work.line_of(op): op for op in view.region.traced.walk() if work.computes(op)}
+
+    def mark(ops: Sequence[Op]) -> Mark | None:
+        if not total or len(ops) == 1 and ops[0].blocks:
+            return None
+        seconds = sum(times.get(line, 0) for line in {work.line_of(op) for op in ops})
+        is_last = len(ops) == 1 and last.get(work.line_of(ops[0])) is ops[0] and seconds >= total / 200
+        text = (
+            duration(seconds)
+            if len(ops) > 1
+            else f"line {ops[0].location.line}: {duration(seconds)}" * is_last
         )
-        for side, graph in zip(sides, graphs)
-    ]
-    captions = [f"{SIDES[side]}: {_size(graph)}" for side, graph in zip(sides, graphs)]
-    return list(zip(captions, layout.to_svg(*sources)))
+        return _heat(seconds / total, text)
+
+    return mark
+
+
+def _by_compiled_time(view: View) -> Marker:
+    assert view.study.now.profile is not None
+    times = view.study.now.profile.by_op(view.region)
+    total = sum(times.values())
+
+    def mark(ops: Sequence[Op]) -> Mark | None:
+        own = sum(times.get(op, 0) for op in ops)
+        around = next((times[op] for op in ops[0].ancestors() if op in times), 0)
+        return _heat((own or around) / total, duration(own) if own >= total / 200 else "") if total else None
+
+    return mark
+
+
+def _by_device(view: View) -> Marker:
+    placed = {placement.uid: placement.device for placement in view.region.placements}
+
+    def mark(ops: Sequence[Op]) -> Mark | None:
+        found = list(dict.fromkeys(placed[op.uid] for op in ops if op.uid in placed))
+        if len(found) != 1:
+            return Mark("device-0", _DEVICES[0], after=", ".join(found))
+        name, outer = markup.device_class(found[0]), next(ops[0].ancestors(), None)
+        is_news = name != "device-0" and (outer is None or placed.get(outer.uid) != found[0])
+        return Mark(name, _DEVICES[int(name[-1])], after=found[0] * is_news)
+
+    return mark
+
+
+def sides(view: View) -> list[str]:
+    chosen = view.chosen("side", _BOTH)
+    return list(SIDES) if chosen == "both" else [chosen]
+
+
+def source(view: View, side: str) -> str:
+    """One side in the DOT language."""
+    colouring, marker = view.chosen("colour", _COLOURINGS), dot.Look().marker
+    if colouring == "device":
+        marker = _by_device(view)
+    elif colouring == "time" and view.study.now.profile is not None:
+        marker = _by_numpy_time(view) if side == "traced" else _by_compiled_time(view)
+    look = dot.Look(layout.MAX_NODES, markup.toggled(view, side), marker)
+    return dot.to_dot([getattr(view.region, side)], look)
+
+
+def caption(view: View, side: str) -> str:
+    ops, kernels = work.kernel_counts(getattr(view.region, side))
+    size = counted(ops, "array op") + f" in {counted(kernels, 'kernel')}" * (kernels < ops)
+    return f"{SIDES[side]}: {size if ops else 'no whole-array ops'}"
+
+
+def _legend(view: View, colouring: str) -> str:
+    if colouring == "kind":
+        return markup.keys({kind: kind for kind in _KINDS})
+    if colouring == "device":
+        used = dict.fromkeys(placement.device for placement in view.region.placements)
+        return markup.keys({markup.device_class(device): escape(device) for device in used})
+    if view.study.now.profile is None:
+        return "<span>Not timed yet</span>"
+    steps = {f"heat-{at}": f"from {least:.0%}" if at else "little" for at, (least, _) in enumerate(_HEAT)}
+    return f"<span>Share of NumPy's time by line, and of ours by kernel:</span>{markup.keys(steps)}"
 
 
 def draw(view: View) -> str:
-    chosen = view.choices.get("side", "both")
-    sides = list(SIDES) if chosen == "both" else [chosen]
-    toolbar = markup.toolbar(view, markup.segments("side", {"both": "Side by side"} | SIDES, chosen), _TOOLS)
-    try:
-        drawn = pictures(view.region, sides, view.choices.get("groups", ()))
-    except layout.LayoutError as error:
-        return toolbar + markup.message(str(error))
-    panes = "".join(
-        f'<figure class="jl-pane" data-side="{side}"><figcaption>{caption}</figcaption>'
-        f'<div class="jl-canvas" tabindex="0" role="img" aria-label="{caption}">{svg}</div></figure>'
-        for side, (caption, svg) in zip(sides, drawn)
+    colouring = view.chosen("colour", _COLOURINGS)
+    toolbar = markup.toolbar(
+        view,
+        markup.segments("side", _BOTH, view.chosen("side", _BOTH)),
+        markup.segments("colour", _COLOURINGS, colouring, "Colour"),
+        markup.GRAPH_TOOLS,
     )
-    legend = "".join(f'<span class="jl-key {kind}">{kind}</span>' for kind in _LEGEND)
-    hint = "Drag to pan · Ctrl+scroll to zoom · double-click a group to fold it"
-    return (
-        f'{toolbar}<div class="jl-panes">{panes}</div>'
-        f'<div class="jl-legend">{legend}<span class="jl-right">{hint}</span></div>'
-    )
+    panes = markup.panes({side: (caption(view, side), source(view, side)) for side in sides(view)})
+    return toolbar + panes + markup.legend(_legend(view, colouring), markup.GRAPH_HINT)
+
+
+def variations(view: View) -> Iterator[dict[str, str]]:
+    return ({"side": side, "colour": colouring} for side in _BOTH for colouring in _COLOURINGS)

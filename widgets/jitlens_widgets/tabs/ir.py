@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from pygments.lexer import RegexLexer, words
+from pygments.lexer import Lexer, RegexLexer, words
 from pygments.lexers.asm import GasLexer, LlvmLexer
+from pygments.lexers.c_like import CudaLexer
 from pygments.token import Comment, Keyword, Name, Number, Text
 
-from jitlens.ir.printer import Line, Printer
+from jitlens.ir.printer import Line
+from jitlens.records import dot
+from jitlens.records.work import line_of
 from jitlens_widgets import markup
 from jitlens_widgets.view import View
 
-_STAGES = {"traced": "Traced", "optimized": "Optimized", "loops": "Loops", "llvm": "LLVM", "asm": "Assembly"}
+_STAGES = {
+    "traced": "Traced",
+    "optimized": "Optimized",
+    "placed": "Placed",
+    "loops": "Loops",
+    "llvm": "LLVM",
+    "asm": "Assembly",
+}
+_ABOUT = {
+    "traced": "The ops as you wrote them",
+    "optimized": "After all passes",
+    "placed": "Cut into partitions, with the sends and receives between devices",
+    "loops": "Each kernel as loops; addresses are in bytes",
+    "llvm": "After LLVM's own passes",
+    "asm": "The machine code for this processor",
+    "cuda": "The kernels as a GPU would get them",
+}
+_LEXERS: dict[str, type[Lexer]] = {"llvm": LlvmLexer, "asm": GasLexer, "cuda": CudaLexer}
 _KEYWORDS = "region fused kernel for in if else loop scope call carry yield break continue return raise"
 
 
@@ -29,27 +49,33 @@ class IrLexer(RegexLexer):
     }
 
 
-def graph_rows(lines: Sequence[Line], gutter: str | None = None, classes: str = "") -> list[str]:
-    """Printed ops, each linked to its line of source, whose number is in the gutter by default."""
+def graph_rows(
+    lines: Sequence[Line], gutter: str | None = None, classes: str = "", lexer: Lexer | None = None
+) -> list[str]:
+    """Printed lines, each linked to the line of source of its op, whose number is in the gutter by default."""
     lines = lines[: markup.MAX_ROWS]
     rows, last = [], None
-    for line, code in zip(lines, markup.highlighted((line.text for line in lines), IrLexer())):
-        where = (line.op.location.file, line.op.location.line) if line.op and not line.op.target else None
-        number = where[1] if where and where != last else ""
-        rows.append(markup.row(code, number if gutter is None else gutter, where, classes))
-        last = where or last
+    for line, code in zip(lines, markup.highlighted((line.text for line in lines), lexer or IrLexer())):
+        op = line.op if line.op and not line.op.target else None
+        number = op.location.line if op and line_of(op) != last else ""
+        links = dot.link_classes([op]) if op else ""
+        rows.append(markup.row(code, number if gutter is None else gutter, f"{classes} {links}"))
+        last = line_of(op) if op else last
     return rows
 
 
 def draw(view: View) -> str:
-    stage = view.choices.get("stage", "optimized")
+    stage = view.chosen("stage", _STAGES, "optimized")
     toolbar = markup.toolbar(view, markup.segments("stage", _STAGES, stage))
-    if stage in ("traced", "optimized"):
-        printed = Printer(getattr(view.region, stage)).lines
-        return toolbar + markup.listing(graph_rows(printed), len(printed))
-    if not view.region.is_native:
+    if stage in ("llvm", "asm") and not view.region.variant.options["jit_compile"]:
         return toolbar + markup.message("This region runs op by op, so there is no generated code.")
-    lines = view.region.ir(stage).splitlines()
-    lexer = {"loops": IrLexer, "llvm": LlvmLexer, "asm": GasLexer}[stage]()
-    rows = [markup.row(code) for code in markup.highlighted(lines[: markup.MAX_ROWS], lexer)]
-    return toolbar + markup.listing(rows, len(lines))
+    lines = view.region.listing(stage)
+    rows = graph_rows(lines, lexer=_LEXERS.get(stage, IrLexer)())
+    about = f"<span>{markup.prose(_ABOUT[stage])}</span>"
+    return (
+        toolbar + markup.listing(rows, len(lines)) + markup.legend(about, "The gutter has your line numbers")
+    )
+
+
+def variations(view: View) -> Iterator[dict[str, str]]:
+    return ({"stage": stage} for stage in dict.fromkeys(["optimized", *_STAGES]))

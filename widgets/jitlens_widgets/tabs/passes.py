@@ -2,82 +2,131 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
 from html import escape
 
-from jitlens.ir.graph import Graph
-from jitlens.ir.printer import Printer
-from jitlens.passes import pipeline
+from jitlens.ir.graph import Op
 from jitlens.passes.log import Note, PassRecord
-from jitlens_widgets import markup
+from jitlens.records import changes, dot
+from jitlens_widgets import layout, markup, verdict
 from jitlens_widgets.tabs.ir import graph_rows
 from jitlens_widgets.verdict import counted
 from jitlens_widgets.view import View
 
-_CONTEXT = 8
+_DIFFS = {"graph": "Graph diff", "text": "Text diff"}
+_SHOWN = {"active": "Active passes", "all": "All"}
+_MARKS = {
+    "removed": dot.Mark("removed", ("#ffebe9", "#d1372c"), "− "),
+    "added": dot.Mark("added", ("#dafbe1", "#1f9254"), "+ "),
+    "changed": dot.Mark("changed", ("#fff3d6", "#d9a520"), "~ "),
+    "same": dot.Mark("same", dot.COLOURS["scalar"]),
+}
+_SIGNS = {"equal": "", "removed": "−", "added": "+"}
 
 
-def _diff(before: Graph, after: Graph) -> list[str]:
-    old, new = Printer(before).lines, Printer(after).lines
-    # Values are numbered afresh in each graph. Neither a new number nor a new indent is a change.
-    keys = [[re.sub(r"^ +|%\d+|(%\w+)\.\d+", r"\1", line.text) for line in lines] for lines in (old, new)]
-    ops = [[line.op and line.op.uid for line in lines] for lines in (old, new)]
-    matcher = SequenceMatcher(None, list(zip(ops[0], keys[0])), list(zip(ops[1], keys[1])), autojunk=False)
+def _text_diff(record: PassRecord) -> str:
     rows: list[str] = []
-    for group in matcher.get_grouped_opcodes(_CONTEXT):
-        if rows:
+    for change, lines in changes.text_diff(record):
+        if change == "gap":
             rows.append(markup.row("⋯", classes="jl-faint"))
-        for change, old_start, old_end, new_start, new_end in group:
-            if change == "equal":
-                rows += graph_rows(new[new_start:new_end], "")
-            else:
-                rows += graph_rows(old[old_start:old_end], "−", "jl-removed")
-                rows += graph_rows(new[new_start:new_end], "+", "jl-added")
-    return rows
+        else:
+            rows += graph_rows(lines, _SIGNS[change], f"jl-{change}")
+    return (
+        markup.listing(rows)
+        if rows
+        else markup.message("The text is the same: only attributes of ops changed.")
+    )
+
+
+def _marker(marks: dict[int, str]) -> dot.Marker:
+    def mark(ops: Sequence[Op]) -> dot.Mark:
+        """A closed group has the mark of its own op, or is changed if anything in it is."""
+        inside = "changed" if any(op.uid in marks for op in ops) else "same"
+        return _MARKS[marks.get(ops[0].uid, inside)]
+
+    return mark
+
+
+def _graph_diff(view: View, record: PassRecord) -> str:
+    sides = {}
+    graphs, counts = (record.before, record.after), changes.op_counts(record)
+    for side, graph, marks, count in zip(("before", "after"), graphs, changes.marks(record), counts):
+        assert graph is not None
+        name = f"{record.name}-{side}"
+        look = dot.Look(layout.MAX_NODES, markup.toggled(view, name), _marker(marks), marks.keys())
+        sides[name] = f"{side.title()}: {counted(count, 'op')}", dot.to_dot([graph], look)
+    keys = markup.keys({name: mark.before + name for name, mark in _MARKS.items()})
+    return markup.panes(sides) + markup.legend(keys, markup.GRAPH_HINT)
 
 
 def _notes(notes: list[Note], classes: str) -> list[str]:
     counts = Counter((note.location.file, note.line, note.text) for note in notes)
     return [
-        markup.row(markup.prose(text) + f" (×{count})" * (count > 1), f"line {line}", (file, line), classes)
+        markup.row(
+            markup.prose(text) + f" (×{count})" * (count > 1),
+            f"line {line}",
+            f"{classes} {dot.line_class(file, line)}",
+        )
         for (file, line, text), count in counts.items()
     ]
 
 
+def _outcome(record: PassRecord) -> str:
+    if not record.rewrites:
+        return "off" if not record.enabled else "declined" if record.declined else "no change"
+    for count, noun in ((changes.op_counts, "op"), (changes.kernel_counts, "kernel")):
+        before, after = count(record)
+        if before != after:
+            return f"{before:,} → {counted(after, noun)}"
+    return counted(len(record.rewrites), "rewrite")
+
+
 def _step(record: PassRecord, chosen: str) -> str:
-    badge = "off" if not record.enabled else str(len(record.rewrites) or "–")
-    label = f'<span>{record.name}</span><span class="jl-badge">{badge}</span>'
+    label = f'<span>{escape(record.name)}</span><span class="jl-badge">{_outcome(record)}</span>'
     return markup.choice("pass", record.name, label, chosen, "" if record.rewrites else "jl-faint")
 
 
-def _details(record: PassRecord) -> str:
-    assert record.before is not None and record.after is not None
-    before, after = (sum(1 for _ in graph.walk()) for graph in (record.before, record.after))
-    if record.rewrites:
-        outcome = f"{counted(len(record.rewrites), 'rewrite')} · {before:,} → {counted(after, 'op')}"
-    else:
-        outcome = "changed nothing here" if record.enabled else "switched off"
-    module = next(module for module in pipeline.PIPELINE if pipeline.name_of(module) == record.name)
-    purpose = str(module.__doc__).partition("\n")[0]
-    parts = [
+def _about(view: View, record: PassRecord) -> str:
+    outcome = counted(len(record.rewrites), "rewrite") if record.enabled else "switched off"
+    if record.name in view.study.now.without:
+        outcome += f" · without it: {verdict.worth(view.study.now, record.name)}"
+    notes = _notes(record.rewrites, "") + _notes(record.declined, "jl-declined")
+    return (
         f'<div class="jl-about"><b>{escape(record.name)}</b> <span class="jl-faint">{outcome}</span>'
-        f"<br>{markup.prose(purpose)}</div>"
-    ]
-    if notes := _notes(record.rewrites, "") + _notes(record.declined, "jl-declined"):
-        parts.append(f'<div class="jl-rewrites">{markup.listing(notes)}</div>')
-    if record.rewrites:
-        parts.append(markup.listing(_diff(record.before, record.after)))
-    return "".join(parts)
+        f"<br>{markup.prose(record.doc.strip().partition(chr(10))[0])}</div>"
+    ) + (f'<div class="jl-rewrites">{markup.listing(notes)}</div>' if notes else "")
+
+
+def _records(view: View) -> tuple[dict[str, PassRecord], str]:
+    """Those that are shown, and the name of the open one."""
+    records = {record.name: record for record in view.region.passes}
+    active = [name for name, record in records.items() if record.rewrites]
+    chosen = view.chosen("pass", records, "fusion" if "fusion" in active else next(iter(active), None))
+    if view.chosen("shown", _SHOWN) == "active":
+        records = {name: r for name, r in records.items() if r.rewrites or r.declined or name == chosen}
+    return records, chosen
 
 
 def draw(view: View) -> str:
-    records = {record.name: record for record in view.region.passes}
-    first = next((name for name, record in records.items() if record.rewrites), next(iter(records)))
-    chosen = view.choices.get("pass", "fusion" if records["fusion"].rewrites else first)
-    steps = "".join(_step(record, chosen) for record in records.values())
-    return (
-        f'{markup.toolbar(view)}<div class="jl-passes"><div class="jl-steps" role="group">{steps}</div>'
-        f'<div class="jl-details">{_details(records[chosen])}</div></div>'
+    (records, chosen), diff = _records(view), view.chosen("diff", _DIFFS)
+    record = records[chosen]
+    toolbar = markup.toolbar(
+        view,
+        markup.segments("shown", _SHOWN, view.chosen("shown", _SHOWN)),
+        markup.segments("diff", _DIFFS, diff),
+        markup.GRAPH_TOOLS * (diff == "graph" and bool(record.rewrites)),
     )
+    steps = "".join(_step(each, chosen) for each in records.values())
+    changed = (
+        "" if not record.rewrites else _graph_diff(view, record) if diff == "graph" else _text_diff(record)
+    )
+    strip = f'<div class="jl-steps" role="group" aria-label="Passes in order">{steps}</div>'
+    return toolbar + strip + _about(view, record) + changed
+
+
+def variations(view: View) -> Iterator[dict[str, str]]:
+    for shown in _SHOWN:
+        records, first = _records(view.choosing({"shown": shown}))
+        for name in dict.fromkeys([first, *records]):
+            yield from ({"shown": shown, "pass": name, "diff": diff} for diff in _DIFFS)

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from html import escape
 
 from jitlens.records.agreement import Difference
 from jitlens.records.dot import line_class
 from jitlens.records.measurement import Measurement
 from jitlens_widgets import markup, plot
+from jitlens_widgets.tabs import timeline
 from jitlens_widgets.verdict import duration, number, region_name
-from jitlens_widgets.view import LONG_LIMIT, View
+from jitlens_widgets.view import View
 
 _MAX_DIFFERENCES = 12
-
-
-def _table(heads: list[str], rows: list[str]) -> str:
-    return f"<table><tr>{''.join(f'<th>{head}</th>' for head in heads)}</tr>{''.join(rows)}</table>"
-
-
-def _row(*cells: str, classes: str = "") -> str:
-    return f'<tr class="{classes}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+_HOW_TO_SWEEP = (
+    "Write a function that makes the inputs for a size, such as `def inputs(n): return {'x': np.ones(n)}`, and "
+    "add `--sweep inputs` to the magic, or call `explorer.sweep(inputs)`."
+)
 
 
 def _time_table(measurement: Measurement) -> str:
     rows = [
-        _row(
+        markup.table_row(
             escape(region_name(timing.region)),
             f"{timing.region.calls:,}",
             "&gt; " * timing.stopped + duration(timing.numpy_seconds),
@@ -37,20 +35,24 @@ def _time_table(measurement: Measurement) -> str:
     ]
     for region, _ in measurement.unmeasured:
         rows.append(
-            _row(escape(region_name(region)), f"{region.calls:,}", "?", duration(region.seconds), "?")
+            markup.table_row(
+                escape(region_name(region)), f"{region.calls:,}", "?", duration(region.seconds), "?"
+            )
         )
     if measurement.python_seconds:
-        rows.append(_row("Python", "", *[duration(measurement.python_seconds)] * 2, ""))
-    return _table(["Where", "Calls", "NumPy", "jitlens", "Speed-up"], rows)
+        rows.append(markup.table_row("Python", "", *[duration(measurement.python_seconds)] * 2, ""))
+    return markup.table(["Where", "Calls", "NumPy", "jitlens", "Speed-up"], rows) if len(rows) > 1 else ""
 
 
 def _difference_row(difference: Difference) -> str:
     name = f"<code>{escape(difference.name)}</code>"
     if not math.isfinite(difference.absolute):
-        return _row(name, "differs", "", "", classes="jl-bad")
+        return markup.table_row(f"⚠ {name}", "differs", "", "", classes="jl-bad")
     ulp = f"{math.ceil(difference.ulp):,}" if difference.ulp < 1e6 else f"{difference.ulp:.1e}"
     sizes = f"{difference.absolute:.1e}", f"{difference.relative:.1e}"
-    return _row(name, ulp, *sizes, classes="" if difference.is_rounding else "jl-bad")
+    if difference.is_rounding:
+        return markup.table_row(name, ulp, *sizes)
+    return markup.table_row(f"⚠ {name}", ulp, *sizes, classes="jl-bad")
 
 
 def _difference_table(measurement: Measurement) -> str:
@@ -58,33 +60,77 @@ def _difference_table(measurement: Measurement) -> str:
     if not differing:
         return ""
     rows = [_difference_row(difference) for difference in differing[:_MAX_DIFFERENCES]]
-    return _table(["Largest difference in", "ULP", "Absolute", "Of its largest value"], rows)
+    return markup.table(["Largest difference in", "ULP", "Absolute", "Of its largest value"], rows)
 
 
-def _button(action: str, label: str, help: str) -> str:
-    return (
-        f'<p><button type="button" class="jl-button" data-action="{action}">{label}</button> '
-        f'<span class="jl-faint">{help}</span></p>'
+def _section(title: str, remark: str, body: str) -> str:
+    return f'<section><h4>{title} <span class="jl-faint">{remark}</span></h4>{body}</section>'
+
+
+def _faint(text: str) -> str:
+    return f'<p class="jl-faint">{markup.prose(text)}</p>'
+
+
+def _plot(svg: str) -> str:
+    return f'<div class="jl-plot">{svg}</div>'
+
+
+def _timeline(view: View) -> str:
+    profile = view.study.now.profile
+    found = profile.timelines.get(view.region) if profile else None
+    if found is None:
+        return _section(
+            "Timeline", "", _faint("This region could not be timed." if profile else "Not timed yet.")
+        )
+    remark = f"one call, {duration(found.seconds)} with clocks around its kernels {markup.region_menu(view)}"
+    return _section(
+        "Timeline", remark, timeline.draw(found) if found.tasks else _faint("It has no kernels or loops.")
     )
+
+
+def _worth(view: View) -> str:
+    now = view.study.now
+    button = markup.button(view, "weigh", "Measure again" if now.without else "What is each pass worth?")
+    if not now.without:
+        return button and _section("Passes", button, "")
+    return _section("Passes", f"the time with each left out {button}", _plot(plot.worth(now, themed=True)))
+
+
+def _sweep(view: View) -> str:
+    now = view.study.now
+    if now.sweep is None:
+        text = "Not measured yet for these options." if view.study.has_sweep else _HOW_TO_SWEEP
+        return _section("Input size", "", _faint(text)) * view.is_live
+    skipped = "".join(
+        _faint(f"Size {size:,} was left out: {why}.") for size, why in now.sweep.skipped.items()
+    )
+    picture = _plot(plot.sweep(view.study, themed=True)) if now.sweep.speedups else ""
+    return _section("Input size", escape(region_name(view.trace.slowest)), picture + skipped)
 
 
 def draw(view: View) -> str:
-    longer = _button(
-        "longer", "Measure for longer", f"Lets a run take {LONG_LIMIT:g} s. The stop button ends it."
-    )
-    if (measurement := view.measurement) is None:
-        return markup.message("Not measured yet.") + f'<div class="jl-speed">{longer}</div>'
+    if (measurement := view.study.now.measurement) is None:
+        return markup.message("Not measured yet.")
     reasons = "".join(
-        markup.message(f"Not measured ({region_name(region)}): {why}.")
-        for region, why in measurement.unmeasured
+        _faint(f"Not measured ({region_name(region)}): {why}.") for region, why in measurement.unmeasured
     )
-    longer *= measurement.ran_out_of_time
     if not measurement.timings:
-        return f'<div class="jl-speed">{reasons}{longer}</div>'
-    weigh = _button("weigh", "What is each pass worth?", "Measures again with one pass left out at a time.")
-    comparable = {label: m for label, m in view.tried.items() if len(m.timings) == len(measurement.timings)}
-    return (
-        f'<div class="jl-speed"><div class="jl-plot">{plot.to_svg(comparable, view.current, themed=True)}</div>'
-        f"{longer}{weigh}"
-        f'<div class="jl-tables">{_time_table(measurement)}{_difference_table(measurement)}</div>{reasons}</div>'
-    )
+        return f'<div class="jl-speed">{reasons}</div>'
+    for trial in view.study.tried.values():
+        if trial.measurement is not None and len(trial.measurement.timings) < len(measurement.timings):
+            reasons += _faint(f"No bar for {trial.label}: {trial.measurement.unmeasured[0][1]}.")
+    if any("virtual" in label for label in view.study.tried):
+        reasons += _faint(markup.ABOUT_VIRTUAL)
+    tables = _time_table(measurement) + _difference_table(measurement)
+    parts = [
+        _section("Time and memory", "", _plot(plot.times(view.study, themed=True)) + reasons),
+        tables and f'<section class="jl-tables">{tables}</section>',
+        _timeline(view),
+        _worth(view),
+        _sweep(view),
+    ]
+    return f'<div class="jl-speed">{"".join(parts)}</div>'
+
+
+def variations(view: View) -> Iterator[dict[str, str]]:
+    yield {}
