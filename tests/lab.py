@@ -78,6 +78,11 @@ class Lab:
         script = "async ([name, given]) => { await window.jupyterapp.commands.execute(name, given) }"
         self.page.evaluate(script, [name, arguments])
 
+    def run(self, code):
+        """As a cell of the user's would."""
+        script = f"async (code) => {{ await {PANEL}.sessionContext.session.kernel.requestExecute({{ code }}).done }}"
+        self.page.evaluate(script, code)
+
     def evaluate(self, expression):
         """The `repr` of a Python expression in the notebook's kernel."""
         script = f"""async (expression) => {{

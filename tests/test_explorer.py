@@ -112,7 +112,9 @@ def test_the_graph_has_groups_shapes_and_links_to_lines(explorer):
         assert text in page.text
     line = dot.line_class(__file__, laplacian.__code__.co_firstlineno + 1)
     pages = [show(explorer, tab) for tab in view.TABS]
-    pages += (show(explorer, "ir", stage=stage) for stage in ("traced", "placed", "loops", "llvm", "asm"))
+    pages += (
+        show(explorer, "ir", stage=stage) for stage in ("traced", "placed", "loops", "llvm", "asm", "cuda")
+    )
     for page in pages:
         assert any(line in classes.split() for key, classes in page.attributes if key == "class")
 

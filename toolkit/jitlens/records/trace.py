@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from jitlens import settings
+from jitlens import cuda, settings
 from jitlens.cpu import instruments, machine
 from jitlens.errors import Location
 from jitlens.ir import printer
@@ -23,7 +23,7 @@ from jitlens.records import divergence, dot, measurement, profile, sweep, work
 from jitlens.records.replay import CannotReplay, Replay
 from jitlens.runtime.variant import Variant
 
-STAGES = ("traced", "optimized", "placed", "loops", "llvm", "asm", "dot")
+STAGES = ("traced", "optimized", "placed", "loops", "llvm", "asm", "cuda", "dot")
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,8 @@ class Region:
             return printer.Printer(getattr(self, stage)).lines
         if stage == "loops":
             return loop_printer.lines(self.optimized)
+        if stage == "cuda":
+            return cuda.lines(self.optimized, self.variant.options)
         again = Variant(self.variant.traced, self.variant.signature, self.variant.options)
         again.graph, origins = self.optimized, instruments.Origins()
         with instruments.observing(origins):
@@ -141,6 +143,8 @@ class Region:
             if self.variant.is_placed:
                 return "".join(f"{line.text}\n" for line in self.listing(stage))
             return machine.listing(self.variant.code.module, stage)
+        if stage == "cuda":
+            return cuda.to_text(self.optimized, self.variant.options)
         if stage == "dot":
             return dot.to_dot([self.optimized])
         return (
@@ -196,7 +200,7 @@ class Trace:
         return max(self.regions, key=lambda region: region.seconds)
 
     def ir(self, stage: str = "optimized") -> str:
-        """The text of all regions at one stage: "traced", "optimized", "loops", "llvm", "asm" or "dot"."""
+        """The text of all regions at one of the `STAGES`."""
         _check_stage(stage)
         if stage == "dot":
             return dot.to_dot([region.optimized for region in self.regions])

@@ -22,6 +22,7 @@ _STAGES = {
     "loops": "Loops",
     "llvm": "LLVM",
     "asm": "Assembly",
+    "cuda": "CUDA",
 }
 _ABOUT = {
     "traced": "The ops as you wrote them",
