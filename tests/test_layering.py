@@ -13,7 +13,7 @@ ROOT = Path(jitlens.__file__).parent
 # and native entry points check the tracer's guards.
 LAYERS = (
     "errors counters ir ops loops placement passes settings pickling decorator tracing numpy_api cpu cuda "
-    "runtime tensors records __init__".split()
+    "runtime tensors random records __init__".split()
 )
 # The decorator loads the compiler at its first call, so that importing jitlens is quick.
 LAZY = {("decorator", "runtime"), ("decorator", "records"), ("placement", "cpu"), ("placement", "cuda")}

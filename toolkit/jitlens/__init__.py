@@ -48,6 +48,12 @@ _LAZY = {
     "tensors.kernels": "Kernel",
     "tensors.datasets": "Dataset",
     "tensors.control": "cond while_loop",
+    "tensors.rows": "Ragged map_fn ragged",
+    "tensors.sections": "CriticalSection",
+    "tensors.specs": "Spec bounded",
+    "tensors.outside_calls": "outside",
+    "tensors.convolution": "conv2d",
+    "random": "random",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 __all__ += _HOMES
@@ -56,7 +62,8 @@ __all__ += _HOMES
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jitlens' has no attribute {name!r}")
-    found = globals()[name] = getattr(importlib.import_module(f"jitlens.{_HOMES[name]}"), name)
+    module = importlib.import_module(f"jitlens.{_HOMES[name]}")
+    found = globals()[name] = module if name == _HOMES[name] else getattr(module, name)
     return found
 
 

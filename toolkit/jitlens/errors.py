@@ -87,12 +87,20 @@ def too_deep() -> Untraceable:
 
 def locate(error: BaseException, location: Location) -> BaseException:
     """Give `error` the traceback that it would have had in the user's own code."""
-    traceback = None
+    traceback = error.__traceback__
+    while traceback is not None and not _is_called_back(traceback):
+        traceback = traceback.tb_next
+    traceback = traceback and traceback.tb_next
     where: Location | None = location
     while where is not None:
         traceback = _frame_at(where, traceback)
         where = where.caller
     return error.with_traceback(traceback)
+
+
+def _is_called_back(entry: TracebackType) -> bool:
+    """Whether the frames after this one are those of a function of the user's that compiled code has called."""
+    return _is_ours(entry) and "__calls_user_code__" in entry.tb_frame.f_code.co_varnames
 
 
 def merge_frames(error: BaseException) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,7 @@ from jitlens.ir.graph import (
     Type,
     Value,
 )
-from jitlens.ir.sizes import poly
+from jitlens.ir.sizes import MAX_SIZE, poly
 
 _PYTHON_NAMES = {"b": "bool", "i": "int", "f": "float", "c": "complex"}
 _SHOWN_ATTRS = ("name", "ufunc", "axes", "keepdims", "subscripts", "ignored", "simd", "threads")
@@ -62,13 +63,20 @@ class Printer:
             self._names[value] = f"%{value.name}{suffix}" if value.name else f"%{count}"
         return self._names[value]
 
-    def type(self, type: Type) -> str:
+    def size(self, size: Dim) -> str:
+        if isinstance(size, Value) and size.op is not None and "laid_out" in size.op.attrs:
+            if size.limits is not None and size.limits[1] < MAX_SIZE:
+                return f"<={size.limits[1]}"
+        return self.name(size)
+
+    def type(self, type: Type, *, with_layout: bool = False) -> str:
+        """A layout lists the axes from the fastest in memory to the slowest. C order goes without saying."""
         if isinstance(type, Handle):
             return "object"
         if not isinstance(type, Array):
             return _PYTHON_NAMES[type.dtype.kind] if type.python else dtype_name(type.dtype)
-        text = f"{dtype_name(type.dtype)}[{','.join(map(self.name, type.shape))}]"
-        in_c_order = type.order == tuple(range(len(type.shape)))
+        text = f"{dtype_name(type.dtype)}[{','.join(map(self.size, type.shape))}]"
+        in_c_order = type.order == tuple(range(len(type.shape))) and not with_layout
         return text if in_c_order else f"{text}{{{','.join(map(str, reversed(type.order)))}}}"
 
     def subscript(self, op: Op) -> str:
@@ -103,14 +111,22 @@ class Printer:
             return f"<{type(const.value).__name__}>"
         return repr(const.value) if const.is_python else f"{self.type(const.type)}({const.value})"
 
-    def _typed(self, values: list[Value]) -> str:
-        return ", ".join(f"{self.name(v)}: {self.type(v.type)}" for v in values)
+    def _typed(self, values: list[Value], with_layout: bool = False) -> str:
+        return ", ".join(f"{self.name(v)}: {self.type(v.type, with_layout=with_layout)}" for v in values)
+
+    def _outside_call(self, op: Op) -> str:
+        """Each operand has the layout that the call asks for, which `layouts` sees to."""
+        operands = []
+        for value in op.operands[: op.attrs["laid_out"]]:
+            wanted = layout.fresh(value.dtype, value.shape) if value.is_array else value.type
+            operands.append(f"{self.type(wanted, with_layout=True)} {self.name(value)}")
+        return f"custom_call {json.dumps(op.attrs['name'], ensure_ascii=False)}({', '.join(operands)})"
 
     def _block(self, block: Block, depth: int) -> None:
         for op in block.ops:
             if op.kind is JUMP and not op.operands and not _is_far(op) and len(block.ops) > 1:
                 continue
-            results = f"{self._typed(op.results)} = " if op.results else ""
+            results = f"{self._typed(op.results, 'laid_out' in op.attrs)} = " if op.results else ""
             self.lines.append(Line("  " * depth + results + self._statement(op), op))
             for at, inner in enumerate(op.blocks):
                 if at and len(inner.ops) == 1 and not op.results and inner.ops[0].target is op:
@@ -120,6 +136,8 @@ class Printer:
                 self._block(inner, depth + 1)
 
     def _statement(self, op: Op) -> str:
+        if "laid_out" in op.attrs:
+            return self._outside_call(op)
         operands = [self.name(v) for v in op.operands]
         shown = [(key, op.attrs[key]) for key in _SHOWN_ATTRS if op.attrs.get(key)]
         attrs = "".join(f" {k}" if v is True else f" {k}={getattr(v, '__name__', v)}" for k, v in shown)

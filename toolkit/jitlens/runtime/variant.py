@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from jitlens import counters, placement, settings
@@ -13,6 +13,7 @@ from jitlens.cpu.native import NativeCode
 from jitlens.ir.graph import Graph
 from jitlens.ops import executor
 from jitlens.passes import pipeline
+from jitlens.runtime import locks
 from jitlens.settings import Options
 from jitlens.tracing import guards
 from jitlens.tracing.regions import Traced
@@ -72,7 +73,9 @@ class Variant:
     def entry(self, scope: Options | None, on_miss: Callable[..., Any]) -> Callable[..., Any]:
         """What to call to run this variant if its guards hold and `scope`, if given, is in force."""
         started = time.perf_counter()
-        entry = (self.code.callable if self.has_native_entry else self._from_python)(scope, on_miss)
+        make = partial(self.code.callable if self.has_native_entry else self._from_python, scope)
+        needed = locks.needed_by(self.graph)
+        entry = locks.holding(needed, make, on_miss) if needed else make(on_miss)
         self.seconds += time.perf_counter() - started
         return entry
 

@@ -28,6 +28,7 @@ from jitlens.tensors.eager import OPEN_GRAPH, Symbol
 from jitlens.tensors.tensor import Tensor
 from jitlens.tracing import attributes, calls, expressions, guards, inputs, names, rules
 from jitlens.tracing.boxes import Boxed
+from jitlens.tracing.growing import Grows
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import UNBOUND, Either, Frame, Local, Made, Symbolic, Wrapper, retuple
 
@@ -135,6 +136,9 @@ class Graph:
                     self.steps.append(step)
                 return result
             except Untraceable as refusal:
+                if isinstance(refusal, Grows) and t.inputs.plan.learn(refusal.local.sites, refusal.form):
+                    self._step = None if is_first else step
+                    return self.add(build)
                 error = refusal.error if isinstance(refusal, WouldRaise) else None
                 raise error or TraceError(where, refusal.cause, _REMEDY) from None
             except inputs.Retrace:

@@ -30,10 +30,15 @@ def operation(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        graph = OPEN_GRAPH.get() or _graph_of((args, tuple(kwargs.values())))
+        graph = graph_for(args, kwargs)
         return function(*args, **kwargs) if graph is None else graph.call(call, args, kwargs)
 
     return call  # type: ignore[return-value]
+
+
+def graph_for(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The graph that a call belongs to, if any."""
+    return OPEN_GRAPH.get() or _graph_of(args) or _graph_of([*kwargs.values()])
 
 
 def _graph_of(things: Sequence[Any]) -> Any:

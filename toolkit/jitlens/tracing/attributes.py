@@ -116,9 +116,8 @@ def _of_module(t: Tracer, module: ModuleType, name: str) -> Any:
         if t.frame.trusted:
             return value
         if name in vars(module):
-            return t.inputs.pin(
-                guards.Item(f"{module.__name__}.{name}", guards.fixed("", vars(module)), name)
-            )
+            where = guards.Item(f"{module.__name__}.{name}", guards.fixed("", vars(module)), name)
+            return t.inputs.read(where) if module.__name__ == "jitlens" else t.inputs.pin(where)
     if name not in vars(module) and "__getattr__" in vars(module):
         raise Untraceable(f"the module {module.__name__} computes `{name}`")
     return t.get(_module_place(t, module, name))

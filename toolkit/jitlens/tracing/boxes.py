@@ -222,13 +222,17 @@ def _protected(boxed: Boxed) -> Any:
 
 def over(t: Tracer, function: Callable[..., Any], *args: Any, protect: bool = False) -> Any:
     """`function(*args)` on what the boxes hold, with its result in boxes."""
+    return like(t, function(*(unbox(t, args, _protected) if protect else unbox(t, args))), args)
+
+
+def like(t: Tracer, result: Any, args: Any) -> Any:
+    """The result of an op on `args`, in boxes like theirs."""
     flavors = {found.flavor for found in _boxes(t, args)}
     if len(flavors) > 1:
         raise Untraceable("it mixes arrays of two libraries", "Convert one of them.", transient=True)
     outside = {storage(arg) for arg in args if operators.is_array(arg)}
-    plain = unbox(t, args, _protected) if protect else unbox(t, args)
     device = device_of(t, args) if (flavor := flavors.pop()).mutable else None
-    return box(t, function(*plain), device or device_for(t, args), flavor, outside)
+    return box(t, result, device or device_for(t, args), flavor, outside)
 
 
 def are_opened_for(function: Any) -> bool:

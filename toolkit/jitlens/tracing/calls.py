@@ -82,9 +82,30 @@ def call(t: Tracer, function: Any, args: Args, kwargs: Kwargs) -> Any:
         raise WouldRaise(TypeError(f"{describe(function)} is not callable"))
     run = partial(_call_library, t, function, args, kwargs)
     real = _numpy_function(function)
+    if (owner := _ours_that_takes_over(function, args)) is not None:
+        if isinstance(function, np.ufunc):
+            return call_special(t, owner, "__array_ufunc__", function, "__call__", *args, **kwargs)
+        return call(t, attributes.get(t, owner, function.__name__), args[1:], kwargs)
     if boxes.are_opened_for(function) and boxes.any_in(t, (args, tuple(kwargs.values()))):
         return boxes.call(t, function, args, kwargs)
     return run() if real is None else wording.as_numpy(t, real, args, kwargs, run)
+
+
+def _ours_that_takes_over(function: Any, args: Args) -> Any:
+    """An instance of one of our classes that are traced into, if NumPy would hand it the call."""
+    candidates = (
+        args if isinstance(function, np.ufunc) else args[:1] if isinstance(function, type(np.sum)) else ()
+    )
+    for arg in candidates:
+        kind = containers.kind_of(arg)
+        if isinstance(arg, (External, Local)) and kind.__module__.startswith("jitlens."):
+            if (
+                isinstance(function, np.ufunc)
+                or hasattr(kind, function.__name__)
+                and function is not np.shape
+            ):
+                return arg
+    return None
 
 
 def _numpy_function(function: Any) -> Any:

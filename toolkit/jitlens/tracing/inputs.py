@@ -14,7 +14,7 @@ import numpy as np
 from jitlens.errors import InvalidArgumentError, Untraceable, WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.alias import Aliases
-from jitlens.ir.builder import NUMERIC, handle, scalar_type
+from jitlens.ir.builder import NUMERIC, as_value, handle, scalar_type
 from jitlens.ir.graph import FOR, HANDLE, INT, Const, Graph, Trait, Type, Value
 from jitlens.ir.sizes import INT64_MAX, INT64_MIN, MAX_SIZE
 from jitlens.placement import devices
@@ -101,6 +101,12 @@ class Plan:
     unrolls: bool = False
     steps: int = 0
     nodes: set[object] = field(default_factory=set)
+
+    def learn(self, sites: set[Hashable], form: Any) -> bool:
+        """Note the form of a growing list's items. Gives whether that is news."""
+        is_news = any(self.lists.get(site) != form for site in sites)
+        self.lists.update(dict.fromkeys(sites, form))
+        return is_news
 
     def spend(self, node: object) -> None:
         """Unrolling, types that multiply and fresh starts all visit the same syntax again. This bounds them."""
@@ -225,11 +231,17 @@ class Inputs:
         if isinstance(array := where.load(self.args), np.ndarray) and not (mutable or where in self._read):
             if array.dtype.char in NUMERIC and array.dtype.isnative:  # a NumPy input may be a view of it
                 self._read[where] = self._array(array, where)
-        if not isinstance(value := self.read(where), Value):
+        if isinstance(value := self.read(where), np.generic) and scalar_type(value):
+            return as_value(value)  # the trace needs it as a constant
+        if not isinstance(value, Value):
             raise Untraceable(f"the dtype of `{where.label}` is not compiled", transient=True)
         if device != devices.HOST:
             self.graph.homes[self.graph.body.params.index(value)] = device
         return value
+
+    def has_written(self) -> bool:
+        """Whether any array may have changed since the region was entered."""
+        return any(op.kind.has(Trait.WRITES) for op in self.graph.walk())
 
     def loaders(self) -> list[Source]:
         """Where the real inputs of the graph are."""

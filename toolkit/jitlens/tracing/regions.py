@@ -110,11 +110,7 @@ def trace(
         except Retrace:
             continue
         except Grows as grows:
-            if (
-                any(plan.lists.get(site) != grows.form for site in grows.local.sites)
-                and attempt < _MAX_ATTEMPTS
-            ):
-                plan.lists |= dict.fromkeys(grows.local.sites, grows.form)
+            if attempt < _MAX_ATTEMPTS and plan.learn(grows.local.sites, grows.form):
                 continue
             refusal: Untraceable = grows.with_traceback(None)
         except RecursionError:

@@ -35,6 +35,8 @@ _known: weakref.WeakKeyDictionary[CodeType, dict[str, Definition]] = weakref.Wea
 def is_library(function: FunctionType, home: FunctionType | None) -> bool:
     """Whether `function` is somebody else's: installed, and not in the package of the traced function."""
     package = str(function.__module__).partition(".")[0]
+    if package == "jitlens" and function.__globals__.get("TRACED_INTO"):
+        return False
     if home is not None and package == str(home.__module__).partition(".")[0]:
         return False
     return package == "jitlens" or function.__code__.co_filename.startswith(_LIBRARY_FOLDERS)

@@ -142,7 +142,7 @@ class Wrapper(Symbolic):
 
     def exported(self) -> Any:
         """Another of the tracer's values, which gives the real object when it leaves the region."""
-        raise NotImplementedError
+        raise Untraceable(f"{describe(self)} lives on, so Python has to make it")
 
     def attribute(self, t: Any, name: str) -> Any:
         """`getattr(self, name, UNBOUND)`."""
