@@ -47,6 +47,11 @@ def handles(*kinds: type[ast.AST]) -> Callable[[Handler], Handler]:
     return register
 
 
+def _builtins_of(namespace: dict[str, Any]) -> dict[str, Any]:
+    found = namespace["__builtins__"]  # in `__main__`, the module itself
+    return found if isinstance(found, dict) else vars(found)
+
+
 @dataclass(frozen=True)
 class Place:
     """A variable that outlives the region: a global, a closure cell, an attribute or a dict entry."""
@@ -179,14 +184,13 @@ class Tracer:
         return Lost()
 
     def load(self, name: str) -> Any:
+        namespace = self.frame.namespace
         if self.frame.trusted and not self._is_local(name):
-            namespace = self.frame.namespace
-            return namespace[name] if name in namespace else namespace["__builtins__"][name]
+            return namespace[name] if name in namespace else _builtins_of(namespace)[name]
         key = self.variable(name)
         value = self.get(key)
         if value is UNBOUND and isinstance(key, Place) and key.name is not None:
-            builtins = self.frame.namespace["__builtins__"]
-            builtins = builtins if isinstance(builtins, dict) else vars(builtins)
+            builtins = _builtins_of(namespace)
             value = self.inputs.read(guards.Item(name, guards.fixed("builtins", builtins), name))
         if name in self.frame.scope.locals:
             message = f"cannot access local variable '{name}' where it is not associated with a value"
