@@ -178,7 +178,8 @@ class Memory:
                     self._pool.append(machine.used)
                     machine.allocated[machine.used : machine.used + -(-size // 4) * 4] = 1
                     machine.used += -(-size // GAP) * GAP + GAP
-                self._offset = at = self._pool.pop()
+                self._pool.sort()  # CuPy merges free neighbours, so equal requests get equal addresses again
+                self._offset = at = self._pool.pop(0)
             self.ptr, self.size = machine.start + at, size
             counts["bytes in use"] += size
             stream._submit(lambda: machine.memory[at : at + size].fill(0xCD))

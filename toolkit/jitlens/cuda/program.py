@@ -48,7 +48,9 @@ class Program:
 
     def __init__(self, graph: Graph, options: Mapping[str, Any]) -> None:
         self.graph = graph = graph.copy()
+        self._aliases = Aliases(graph)
         forms.adopt(graph)
+        steps.read_tables_on_host(graph, self._aliases)
         blocks = [
             block for block in graph.body.blocks() if block.owner is None or block.owner.kind is not FUSED
         ]
@@ -57,7 +59,7 @@ class Program:
             v for op in graph.walk() for v in op.operands if isinstance(v, Const) and v.is_array
         }
         self.launchers: list[Launcher] = []
-        self._aliases, self._resident = Aliases(graph), scalars.residents(graph)
+        self._resident = scalars.residents(graph)
         self._users: dict[Value, list[Op]] = {}
         for op in (op for op in ops if op.kind is not effects.FREE):
             for value in free_values(op) if op.kind is FUSED else op.uses():

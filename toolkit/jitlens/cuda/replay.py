@@ -40,7 +40,7 @@ class _LookAhead(Interpreter):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run.values)
-        self.values[RUN] = self
+        self.values[RUN], self.look_up = self, run.look_up
         self.published: dict[Hashable, tuple[Op, Sequence[Any]]] = {}
 
     def publish(self, op: Op, operands: Sequence[Any]) -> None:

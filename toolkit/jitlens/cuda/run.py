@@ -13,12 +13,13 @@ from jitlens.cuda import timing
 from jitlens.cuda.driver import Driver, Launch
 from jitlens.cuda.memory import Arena, Shape, Span
 from jitlens.errors import locate
-from jitlens.ir.graph import HANDLE, Op, Value
+from jitlens.ir.graph import HANDLE, Const, Op, Value
 from jitlens.ops.interpreter import Interpreter
 
 RUN = Value(HANDLE)  # the operand through which a step gets its run
 MAX_CHECKS = 64  # in one kernel
 _UNSETTLED_CHECKS, _UNSETTLED_BYTES = 256, 1 << 26
+_TABLE_BYTES = 1 << 24  # up to which a whole array is copied for the sake of single elements
 _INT64 = np.dtype(np.int64)
 
 
@@ -50,6 +51,7 @@ class Run(Interpreter):
         self._failure: Span | None = None
         self._tickets: dict[Hashable, tuple[int, dict[int, tuple[Op, list[Any]]]]] = {}
         self._checks = self._held = 0
+        self._tables: dict[Value, np.ndarray] = {}
 
     def run_op(self, op: Op) -> Any:
         loop = self.loops.get(op)
@@ -109,6 +111,16 @@ class Run(Interpreter):
             item.shape, item.dtype, self.read(item), item.pointer - item.bounds[0], item.strides
         )
         return array if value.is_array else array.item() if value.is_python else array[()]
+
+    def look_up(self, table: Value, index: tuple[int, ...]) -> Any:
+        """An element of an array that does not change during the run."""
+        if table not in self._tables:
+            span = table.value if isinstance(table, Const) else self.values[table]
+            if type(span) is Span and span.bounds[1] - span.bounds[0] > _TABLE_BYTES:
+                offset = sum(at * stride for at, stride in zip(index, span.strides))
+                return self.read(span.view(offset, (), ())).view(span.dtype)[0]
+            self._tables[table] = self.to_numpy(table, span)
+        return self._tables[table][index]
 
     def to_caller(self, value: Value, item: Any) -> Any:
         return (

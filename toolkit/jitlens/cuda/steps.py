@@ -9,10 +9,24 @@ from typing import Any
 from jitlens.cuda.memory import Span, packed
 from jitlens.cuda.run import RUN, Run
 from jitlens.ir import layout, template
-from jitlens.ir.graph import Op, OpDef, Trait, Value
-from jitlens.ops import effects, reductions
+from jitlens.ir.alias import Aliases
+from jitlens.ir.graph import Const, Graph, Op, OpDef, Trait, Value
+from jitlens.ops import effects, memory, reductions
 
 EXPECT = OpDef("expect", Trait.NONE, lambda op, run, holds: None if holds else run.give_up())
+_LOOK_UP = OpDef("look_up", Trait.ELEMENTWISE, lambda op, run, *index: run.look_up(op.attrs["table"], index))
+
+
+def read_tables_on_host(graph: Graph, aliases: Aliases) -> None:
+    """A loop takes single elements of an input that nothing writes from a host copy, and so never waits for them."""
+    for op in graph.walk():
+        if (
+            op.kind is memory.LOAD
+            and (table := op.operands[0]).owner is None
+            and not aliases.may_change(table)
+        ):
+            if isinstance(table, Const) or any(outer.kind.has(Trait.LOOP) for outer in op.ancestors()):
+                op.kind, op.operands[0], op.attrs["table"] = _LOOK_UP, RUN, table
 
 
 def _shape(run: Run, value: Value) -> tuple[int, ...]:
