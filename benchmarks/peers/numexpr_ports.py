@@ -100,5 +100,13 @@ def kepler_equation(mean_anomaly: Array, eccentricity: Array, tol: float = 1e-10
     return E
 
 
+def lomb_scargle(t: Array, y: Array, frequencies: Array) -> Array:
+    y, names = y - y.mean(), {"w": 2 * np.pi * frequencies[:, None], "t": t}
+    sines, cosines = (evaluate(f"{f}(2 * w * t)", names).sum(axis=1, keepdims=True) for f in ("sin", "cos"))
+    names["shift"] = np.arctan2(sines, cosines) / 2
+    waves = (evaluate(f"{f}(w * t - shift)", names) for f in ("sin", "cos"))
+    return sum((wave @ y) ** 2 / np.vecdot(wave, wave) for wave in waves) / (2 * y.var())
+
+
 def forms(workload: Workload) -> list[Form]:
     return [Form("evaluate", port) for port in ports_of(workload.name, [sys.modules[__name__]])]

@@ -25,9 +25,10 @@ WHOLE = {
     "ridge_gradient",
     "bfgs_update",
     "elastic_stress",
+    "gaussian_mixture",
 }
 # The last argument of these counts steps that work in place.
-STEPPED = {"heat_equation", "poisson_3d", "gray_scott", "cavity_flow"}
+STEPPED = {"heat_equation", "poisson_3d", "gray_scott"}
 
 
 def _stepping(compiled: Function, *args: Any) -> Any:

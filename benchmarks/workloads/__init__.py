@@ -2,13 +2,11 @@
 
 import difflib
 
-from . import core, graphs, learning, linalg, physics, sequences, signals, sparse, statistics, stencils
+from . import core, graphs, learning, linalg, new, physics, sequences, signals, sparse, statistics, stencils
 from .registry import SIZES, WORKLOADS, Workload
 
-FIELDS = tuple(
-    module.__name__.rpartition(".")[2]
-    for module in (core, graphs, learning, linalg, physics, sequences, signals, sparse, statistics, stencils)
-)
+_MODULES = (core, graphs, learning, linalg, new, physics, sequences, signals, sparse, statistics, stencils)
+FIELDS = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
 
 __all__ = ["FIELDS", "SIZES", "WORKLOADS", "Workload", "select"]
 

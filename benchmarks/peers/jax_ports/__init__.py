@@ -15,10 +15,10 @@ from ...workloads.registry import Args, Rng
 from ...workloads.signals import Biquad
 from ..forms import Form
 from ..sources import Function, ports_of, stays_in_python
-from . import discrete, learning, numerics, signals, statistics, stencils
+from . import discrete, learning, new, numerics, signals, statistics, stencils
 from .helpers import on_jax
 
-MODULES = (discrete, learning, numerics, signals, statistics, stencils)
+MODULES = (discrete, learning, new, numerics, signals, statistics, stencils)
 
 jax.config.update("jax_enable_x64", True)
 jax.tree_util.register_dataclass(physics.Fluid, ["positions"], ["box", "cutoff"])

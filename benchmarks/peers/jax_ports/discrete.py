@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from ..sources import in_python
-from .helpers import Value, repeat
+from .helpers import Value, repeat, short_sum
 
 
 def edit_distance(a: Value, b: Value) -> Value:
@@ -86,7 +86,7 @@ def knapsack(weights: Value, values: Value, capacity: int) -> Value:
         shifted = lax.dynamic_slice(jnp.pad(best, (len(best), 0)), [len(best) - weight], best.shape)
         return jnp.where(jnp.arange(len(best)) >= weight, jnp.maximum(best, shifted + value), best), None
 
-    return lax.scan(add, jnp.zeros(capacity + 1, int), (weights, values), unroll=2)[0][-1]
+    return lax.scan(add, jnp.zeros(capacity + 1, int), (weights, values))[0][-1]
 
 
 def smith_waterman(a: Value, b: Value, substitution: Value, gap: int) -> Value:
@@ -170,4 +170,4 @@ def conjugate_gradient(A: Value, b: Value, tol: float = 1e-6, max_iter: int = 20
 def vertex_normals(vertices: Value, faces: Value) -> Value:
     a, b, c = vertices[faces.T]
     normals = jnp.zeros_like(vertices).at[faces].add(jnp.cross(b - a, c - a)[:, None])
-    return normals / jnp.linalg.norm(normals, axis=1, keepdims=True)
+    return normals / jnp.sqrt(short_sum(normals**2))[:, None]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .helpers import Value
+from .helpers import Value, short_sum
 
 
 def pairwise_distances(a: Value, b: Value) -> Value:
@@ -37,7 +37,7 @@ def max_pool(x: Value, size: int = 3, stride: int = 2) -> Value:
 def kmeans(points: Value, k: int, max_iter: int) -> Value:
     def improve(state: Value) -> Value:
         centres, labels, count, _ = state
-        nearest = jnp.argmin(jnp.sum((points[:, None] - centres) ** 2, axis=2), axis=1)
+        nearest = jnp.argmin(short_sum((points[:, None] - centres) ** 2), axis=1)
         members = jnp.bincount(nearest, length=k)[:, None]
         means = jax.ops.segment_sum(points, nearest, k) / members
         return jnp.where(members > 0, means, centres), nearest, count + 1, jnp.any(nearest != labels)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ...workloads import physics
-from .helpers import Value, on_jax, repeat
+from .helpers import Value, on_jax, repeat, short_sum
 
 
 def ridge_gradient(A: Value, x: Value, b: Value, weights: Value, penalty: float) -> Value:
@@ -92,7 +92,7 @@ def elastic_stress(F: Value, mu: float, lam: float) -> Value:
 
     strain = 0.5 * (product(F.mT, F) - jnp.eye(3))
     S = lam * sum(strain[:, k, k, None, None] for k in range(3)) * jnp.eye(3) + 2 * mu * strain
-    return product(F, S), 0.5 * jnp.sum(S * strain, axis=(1, 2))
+    return product(F, S), 0.5 * short_sum(short_sum(S * strain))
 
 
 def nbody(pos: Value, vel: Value, mass: Value, dt: float, steps: int) -> Value:

@@ -15,17 +15,6 @@ def heat_equation(u: Value, alpha: float, steps: int) -> Value:
     return repeat(steps, lambda u: u + jnp.pad(alpha * laplacian(u, 1), 1), u)
 
 
-def heat_equation_by_pairs(u: Value, alpha: float, steps: int) -> Value:
-    # Two steps a trip swap buffers, where one step has to copy its result back.
-    return repeat(
-        steps, lambda u: lax.optimization_barrier(u + jnp.pad(alpha * laplacian(u, 1), 1)), u, unroll=2
-    )
-
-
-def heat_equation_by_updates(u: Value, alpha: float, steps: int) -> Value:
-    return repeat(steps, lambda u: u.at[1:-1, 1:-1].set(u[1:-1, 1:-1] + alpha * laplacian(u, 1)), u)
-
-
 def burgers_1d(u0: Value, nu: float, dx: float, dt: float, steps: int) -> Value:
     def step(u: Value) -> Value:
         left, mid, right = u[:-2], u[1:-1], u[2:]

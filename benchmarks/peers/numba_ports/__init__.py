@@ -9,9 +9,9 @@ import numpy as np
 from ...workloads import WORKLOADS, Workload
 from ..forms import REWRITTEN, Form
 from ..sources import Function, converted, ports_of, replacing, stays_in_python
-from . import discrete, learning, numerics, rewritten, signals, statistics, stencils
+from . import discrete, learning, new, numerics, rewritten, signals, statistics, stencils
 
-MODULES = (discrete, learning, numerics, rewritten, signals, statistics, stencils)
+MODULES = (discrete, learning, new, numerics, rewritten, signals, statistics, stencils)
 # The freedoms that XLA takes too. The others would break the workloads that hold NaN or infinity.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
