@@ -68,6 +68,23 @@ def test_each_value_gets_a_folded_variant(make, jit_compile, disabled):
     assert not loops(jl.trace(compiled, make(False)))
 
 
+def test_a_captured_trip_count_folds_until_it_changes():
+    trips = 1000
+
+    @jl.function(strict=True)
+    def count():
+        x = np.int32(1)
+        for _ in range(trips):
+            x += 1
+        return x
+
+    assert not loops(jl.trace(count))
+    with jl.counting() as counts:
+        for trips in range(20):
+            assert count() == trips + 1
+    assert counts["cache/miss"] <= 2
+
+
 def test_past_the_bound_on_variants_the_flags_are_inputs():
     @jl.function(strict=True, runtime_constant_optimization=True, jit_compile=False)
     def number(*bits):

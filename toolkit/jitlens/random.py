@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,6 +31,19 @@ def seed(value: int | None) -> None:
     generator = np.random.default_rng(value if value is None else int(value))
     _generators.clear()
     _generators[np] = generator
+
+
+@contextmanager
+def set_aside() -> Iterator[None]:
+    """Draw from a copy of the state inside a `with` block, so that the user's next draws stay what they were."""
+    saved = dict(_generators)
+    _generators.clear()
+    _generators[np] = copy.deepcopy(saved[np])
+    try:
+        yield
+    finally:
+        _generators.clear()
+        _generators.update(saved)
 
 
 def _generator(device: Device) -> Any:

@@ -113,13 +113,10 @@ class Entry:
             return f.load("ptr", items, 8 * source.key)
         if isinstance(source, guards.Contents):
             found = f.load("ptr", parent, abi.CELL_CONTENTS)
-        elif not isinstance(source, guards.Attribute):
-            found = f.call(
-                "ptr",
-                "PyDict_GetItem" if isinstance(source, guards.Item) else "_PyType_Lookup",
-                parent,
-                self.constant(source.key),
-            )
+        elif isinstance(source, guards.Item):
+            found = self._item(parent, source)
+        elif isinstance(source, guards.Inherited):
+            found = f.call("ptr", "_PyType_Lookup", parent, self.constant(source.key))
         elif source.key in _FUNCTION_FIELDS:
             found, absent = f.call("ptr", f"PyFunction_Get{_FUNCTION_FIELDS[source.key]}", parent), None
         else:
@@ -130,6 +127,12 @@ class Entry:
                 lambda: f.call("void", "PyErr_Clear"),
             )
         return f.select(f.nonzero(found), found, self.constant(absent))
+
+    def _item(self, mapping: Reg, source: guards.Item) -> Reg:
+        """Only a key of the user's own class can make the lookup fail, and a namespace has none."""
+        is_namespace = isinstance(source.parent, guards.Fixed) and type(source.key) is str
+        name = "PyDict_GetItemWithError" if is_namespace else "PyDict_GetItem"
+        return self.f.call("ptr", name, mapping, self.constant(source.key))
 
     def number(self, source: Source) -> Reg:
         f = self.f

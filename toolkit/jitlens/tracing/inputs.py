@@ -356,6 +356,15 @@ class Inputs:
         if test in self.sources:
             self.specialize(test, required=True)
 
+    def specialize_counts(self) -> None:
+        """Where captured trip counts are all that keeps scalar loops from folding, trace again with them as constants."""
+        bounds = {bound for op in self.graph.walk() if op.kind is FOR for bound in op.operands[:3]}
+        unknown = [value for value in self.sources if value.dtype.kind != "b"]
+        if all(value in bounds and not isinstance(self.sources[value], guards.Argument) for value in unknown):
+            if not any(value.is_array and value.shape for op in self.graph.walk() for value in op.results):
+                for value in unknown:
+                    self.specialize(value)
+
     def specialize_booleans(self) -> None:
         """Guard the value of each one-element boolean input, and note it for the `small_constants` pass."""
         for at, (value, where) in enumerate(self.sources.items()):

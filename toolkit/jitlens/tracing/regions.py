@@ -105,6 +105,7 @@ def trace(
                     t.inputs.distinguish(owner)
                 t.lists.check_writes(aliases := Aliases(t.builder.graph))
                 t.inputs.guard_writes(aliases)
+                t.inputs.specialize_counts()
                 if settings.scope().options["runtime_constant_optimization"]:
                     t.inputs.specialize_booleans()
         except Retrace:
