@@ -188,6 +188,21 @@ def test_what_is_pickled_together_stays_shared(pickler):
     assert np.array_equal(landed.step(X), X * 5 + 1) and landed.step.label == "step"
 
 
+def test_a_plain_function_and_a_compiled_one_still_share_their_globals():
+    cell = """
+        GAIN = 1.0
+        def helper(x):
+            return x * GAIN
+        scaled = jl.function(lambda x: helper(x) + 1, strict=True)
+        def task(x, gain):
+            global GAIN
+            GAIN = gain
+            return scaled(x) - helper(x * 0)
+    """
+    task = travel(notebook(cell)["task"], cloudpickle)
+    assert all(np.array_equal(task(X, gain), X * gain + 1) for gain in (3.0, 4.0))
+
+
 def test_a_function_that_calls_itself():
     power = notebook("@jl.function\ndef power(x, n):\n    return x if n == 1 else x * power(x, n - 1)\n")[
         "power"

@@ -24,6 +24,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__")
+_MODULE_NAMES = ("__name__", "__package__", "__file__")
 _MOST_ITEMS = 256  # of a container in which helpers are looked for; the tracer follows no more
 _MOST_CODES = 1024
 _PLAIN = (int, float, complex, str, bytes, type(None))
@@ -73,8 +74,33 @@ class _Parcel:
         return self.pack(self.thing)
 
 
+class _Namespace:
+    """Stands for the globals of a function, and unpickles as an empty function over them.
+
+    It passes for that function with cloudpickle, which then gives it the same globals as the plain functions in
+    the pickle. So a compiled function still sees what they assign.
+    """
+
+    __slots__ = ("_function", "__weakref__")
+    __class__ = FunctionType  # type: ignore[assignment]
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._function = _empty_function(namespace)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __reduce__(self) -> Any:
+        return _empty_function, ({k: self.__globals__[k] for k in _MODULE_NAMES if k in self.__globals__},)
+
+
+def _empty_function(namespace: dict[str, Any]) -> FunctionType:
+    namespace.setdefault("__builtins__", __builtins__)
+    return FunctionType((lambda: None).__code__, namespace)
+
+
 # A pickler keeps what it has seen alive, so within one pickle each object has one parcel.
-_parcels: weakref.WeakValueDictionary[int, _Parcel] = weakref.WeakValueDictionary()
+_parcels: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _parcel_of(thing: Any, pack: Callable[[Any], Any]) -> _Parcel:
@@ -131,7 +157,7 @@ def _pack_function(function: FunctionType) -> Any:
     values = [value for group in captured for value in group.values()]
     shell = (
         _code_parcel(function),
-        _parcel_of(namespace, _pack_namespace),
+        _parcels.setdefault(id(namespace), _Namespace(namespace)),
         tuple(_parcel_of(cell, lambda _: (_new_cell, ())) for cell in function.__closure__ or ()),
         [getattr(function, name) for name in _ATTRIBUTES],
     )
@@ -141,10 +167,6 @@ def _pack_function(function: FunctionType) -> Any:
         [_code_parcel(helper) for helper in _inner_functions(values)],
     )
     return _new_function, shell, state, None, None, _fill_function
-
-
-def _pack_namespace(namespace: dict[str, Any]) -> Any:
-    return dict, ({key: namespace[key] for key in ("__name__", "__package__") if key in namespace},)
 
 
 def _submodules(values: Iterable[Any], attributes: list[str]) -> Iterator[ModuleType]:
@@ -239,10 +261,9 @@ def _new_cell() -> CellType:
 
 
 def _new_function(
-    code: CodeType, namespace: dict[str, Any], cells: tuple[CellType, ...], attributes: list[Any]
+    code: CodeType, sibling: FunctionType, cells: tuple[CellType, ...], attributes: list[Any]
 ) -> FunctionType:
-    namespace.setdefault("__builtins__", __builtins__)
-    function = FunctionType(code, namespace, None, None, cells)
+    function = FunctionType(code, sibling.__globals__, None, None, cells)
     for name, value in zip(_ATTRIBUTES, attributes):
         setattr(function, name, value)
     return function
