@@ -150,6 +150,25 @@ def test_methods_that_cloudpickle_ships_compile_once(compiled):
     assert len(compiled) == 1
 
 
+OUTSIDE = """
+@jl.outside(result=lambda x, limit: jl.Spec((jl.bounded(limit),), x.dtype), constants=("limit",))
+def head(x, limit):
+    return x[: limit // 2] * GAIN
+@jl.function(strict=True)
+def shifted(x):
+    return head(x * 2, 6) + 1
+"""
+
+
+@PICKLERS
+def test_outside_functions_travel_with_their_callers(pickler, compiled):
+    namespace, copies = notebook(OUTSIDE), []
+    for namespace["GAIN"] in range(4):
+        copies.append(travel(namespace["shifted"], pickler))
+    assert [landed(X).tolist() for landed in copies] == [(X[:3] * 2 * k + 1).tolist() for k in range(4)]
+    assert len(compiled) == 1
+
+
 STATEFUL = """
 calls, total, rng = 0, np.zeros(6), np.random.default_rng(1)
 def count():

@@ -34,6 +34,14 @@ fast = jl.function(diffuse, strict=True)
 def labelled(x, block_id=None):
     return x * 2 + block_id[0]
 
+@jl.outside(result=lambda x: x)
+def in_order(x):
+    return np.array([sorted(row) for row in x])
+
+@jl.function(strict=True)
+def ranked(x):
+    return in_order(x * 2) + 1
+
 def stalling(u, folder, block_id=None):
     if block_id == (2, 1) and not (folder / "stalled").exists():
         (folder / "pid").write_text(str(os.getpid()))
@@ -83,6 +91,12 @@ def test_map_overlap_and_map_blocks(client, cell, scheduler):
     found = da.from_array(FIELD, chunks=(48, 80)).map_blocks(cell["labelled"], dtype=float)
     assert found.name.startswith("labelled")
     assert np.array_equal(found.compute(**where), FIELD * 2 + (np.arange(96) >= 48)[:, None])
+
+
+def test_outside_functions_on_the_cluster(client, cell):
+    rows = da.from_array(FIELD, chunks=(24, 80))
+    assert np.array_equal(rows.map_blocks(cell["ranked"], meta=rows).compute(), np.sort(FIELD * 2) + 1)
+    assert np.array_equal(rows.map_blocks(cell["in_order"], meta=rows).compute(), np.sort(FIELD))
 
 
 def test_a_worker_that_dies_midway_changes_nothing(client, cell, tmp_path):
