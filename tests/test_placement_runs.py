@@ -19,9 +19,17 @@ from test_placement import line_of, run
 from test_process import interrupt_once
 
 
-@pytest.mark.parametrize("seed", [*range(24), 194])
+@pytest.mark.parametrize("seed", [*range(12), 194])
 def test_random_programs_with_random_pins(acc, seed):
     assert comparison.check(placed(seed, acc)).difference is None
+
+
+def test_random_programs_on_the_threaded_executor(monkeypatch):
+    monkeypatch.setattr(threaded, "HEAVY", 1e-12)
+    with jl.counting() as counts:
+        for seed in range(24, 44):
+            assert comparison.check(placed(seed, "virtual:0")).difference is None
+    assert counts["executor/threaded"]
 
 
 @pytest.mark.parametrize("name", ["heat_equation", "kruskal", "split_step", "asian_option", "viterbi"])

@@ -14,7 +14,7 @@ from jitlens.ops import effects, executor, memory
 from jitlens.ops.interpreter import Interpreter, Jump
 from jitlens.placement import kinds
 from jitlens.placement.devices import HOST, named
-from jitlens.placement.memory import Shared, Storage, adopt
+from jitlens.placement.memory import Shared, Storage, adopt, transfer
 from jitlens.placement.partitions import PARTITION
 from jitlens.placement.pieces import Piece, is_new
 from jitlens.placement.transfers import RECV, SEND
@@ -112,7 +112,7 @@ class Run(Interpreter):
     def _fetch(self, storage: Storage, device: str, value: Value, user: Op) -> None:
         if device in storage.valid:
             return
-        source, start = HOST if HOST in storage.valid else storage.valid[0], time.perf_counter()
+        source, start = storage.source, time.perf_counter()
         size = storage.fetch(device)
         if self.observe:
             line, uids = user.location.line, (user.uid,)
@@ -168,11 +168,8 @@ class Run(Interpreter):
                 operands.append(shared.on(target))
             else:
                 operands.append(self.values[value])
-        try:
-            results = op.attrs["function"](*operands)
-        except BaseException as error:
-            raise locate(error, op.location) from None
-        for value, result in zip(op.results, [results] if len(op.results) == 1 else results or ()):
+        results = _invoke(op, operands)
+        for value, result in zip(op.results, results):
             self.values[value] = Shared(Storage([result], device)) if kinds.is_data(value) else result
 
     def _function(self, piece: Piece, instead: str | None) -> Any:
@@ -232,6 +229,50 @@ class Run(Interpreter):
             effects.PUBLISH.evaluate(
                 op, *(self._deliver(v, thing, op) for v, thing in zip(op.operands, things))
             )
+
+
+def _invoke(call: Op, operands: list[Any]) -> Sequence[Any]:
+    __tracebackhide__ = True
+    try:
+        results = call.attrs["function"](*operands)
+    except BaseException as error:
+        raise locate(error, call.location) from None
+    return [results] if len(call.results) == 1 else results or ()
+
+
+def shortcut(plan: Plan) -> Callable[[Sequence[Any]], Any] | None:
+    """An eager op is one call on the graph's inputs. Nothing there is written or viewed, so it needs no `Run`."""
+    params, ending = plan.graph.body.params, plan.graph.body.ops[-1]
+    call = plan.pieces[0].call if len(plan.pieces) == 1 else None
+    if (
+        call is None
+        or call.operands != params
+        or ending.kind is not RETURN
+        or ending.operands != call.results
+    ):
+        return None
+    is_straight = all(op.kind is PARTITION or not op.blocks for op in plan.graph.body.ops)
+    if not is_straight or any(value.is_array for value in params + call.results):
+        return None
+    on_host, shape = call.attrs.get("host_operands", ()), ending.attrs["template"]
+    places = [
+        (at, plan.graph.homes.get(at, HOST), HOST if at in on_host else plan.pieces[0].device)
+        for at, value in enumerate(params)
+        if kinds.is_data(value)
+    ]
+    moves = [(at, home, device) for at, home, device in places if home != device]
+
+    def run(values: Sequence[Any]) -> Any:
+        __tracebackhide__ = True
+        operands, moved = list(values), {}
+        for at, home, device in moves:
+            if (key := (id(values[at]), device)) not in moved:
+                moved[key] = transfer(values[at], home, device)
+            operands[at] = moved[key]
+        results = _invoke(call, operands)
+        return results[shape.at] if type(shape) is template.Leaf else template.fill(shape, results)
+
+    return run
 
 
 def _adopted(given: list[tuple[Value, Any]], device: str, known: dict[Value, Shared]) -> list[Any]:

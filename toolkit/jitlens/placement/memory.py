@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitlens.counters import count
+from jitlens import counters
 from jitlens.placement.devices import HOST, named
 
 _BYTE = np.dtype(np.uint8)
@@ -21,8 +21,9 @@ _ALIGNMENT = 16
 
 def transfer(array: Any, source: str, target: str, out: Any = None) -> Any:
     """Copy an array from one device to another, and count that."""
-    count("transfer/count")
-    count("transfer/bytes", array.nbytes)
+    if counters.OPEN.get():
+        counters.count("transfer/count")
+        counters.count("transfer/bytes", array.nbytes)
     if target == HOST:
         return named(source).download(array, out)
     return named(target).upload(array if source == HOST else named(source).download(array), out)
@@ -80,28 +81,32 @@ class Storage:
     def on(self, device: str) -> list[Any]:
         """The arrays in the memory of `device`, whether or not they are up to date."""
         with self.lock:
-            if device not in self.copies:
-                self.copies[device] = _allocate(self._windows(), device)
-            return self.copies[device]
+            return self.copies.get(device) or self._make_room(device)
 
     def fetch(self, device: str) -> int:
         """Bring the copy on `device` up to date. Gives the number of bytes that this took."""
-        if device in self.valid:
-            return 0
-        targets = self.on(device)
         with self.lock:
             if device in self.valid:
                 return 0
-            source = HOST if HOST in self.valid else self.valid[0]
-            pairs = self._to_copy(source, device, targets)
-            for array, out in pairs:
-                transfer(array, source, device, out)
+            source = self.source
+            first, *others = self.copies[source]
+            if device not in self.copies and not others and first.flags.c_contiguous:
+                self.copies[device], size = [transfer(first, source, device)], first.nbytes
+            else:
+                pairs = self._to_copy(source, device, self.copies.get(device) or self._make_room(device))
+                size = sum(transfer(array, source, device, out).nbytes for array, out in pairs)
             self.valid = [*self.valid, device]
-            return sum(array.nbytes for array, _ in pairs)
+            return size
 
-    def _windows(self) -> list[Window]:
-        device, parts = next(iter(self.copies.items()))
-        return [window_of(part, device) for part in parts]
+    @property
+    def source(self) -> str:
+        """Where to copy from."""
+        return HOST if HOST in self.valid else self.valid[0]
+
+    def _make_room(self, device: str) -> list[Any]:
+        origin, parts = next(iter(self.copies.items()))
+        self.copies[device] = _allocate([window_of(part, origin) for part in parts], device)
+        return self.copies[device]
 
     def _to_copy(self, source: str, target: str, targets: list[Any]) -> list[tuple[Any, Any]]:
         pairs = list(zip(self.copies[source], targets))
@@ -171,6 +176,8 @@ class Shared:
 
 def adopt(arrays: Sequence[Any], device: str, known: Sequence[Shared] = ()) -> list[Shared]:
     """Arrays in the memory of `device`, which may overlap each other, or be or lie in `known` ones."""
+    if len(arrays) == 1 and not known:
+        return [Shared(Storage([arrays[0]], device))]
     found = {id(shared.on(device)): shared for shared in known}
     new = list({id(array): array for array in arrays if id(array) not in found}.values())
     if len(new) + len(known) == 1 or all(array.base is None for array in new) and not known:

@@ -15,7 +15,7 @@ from jitlens.ir.graph import INT, Graph, Op, Trait, Value
 from jitlens.placement import devices, kinds, partitions, threaded, transfers
 from jitlens.placement.costs import Estimate, Model
 from jitlens.placement.devices import AUTO, HOST, named
-from jitlens.placement.execution import Observer, Run
+from jitlens.placement.execution import Observer, Run, shortcut
 from jitlens.placement.partitions import PARTITION, Cutter
 from jitlens.placement.pieces import Piece, bind_calls, viewed
 from jitlens.placement.placer import Choice, Placer
@@ -104,7 +104,7 @@ class Plan:
         families = {aliases.family(v) for op in keeping for v in op.operands + op.results}
         self.shown = {v for piece in self.pieces for v in piece.writes if aliases.family(v) in families}
         self.calling_python = {piece for piece in self.pieces if any(map(_may_keep_arrays, piece.inside))}
-        self._is_prepared = False
+        self._shortcut, self._is_prepared = shortcut(self), False
 
     def _partitions(self) -> list[Partition]:
         senders, receivers = {t.source for t in self.transfers}, {t.target for t in self.transfers}
@@ -160,6 +160,8 @@ class Plan:
         if not self._is_prepared:
             self.prepare()
         self.count()
+        if self._shortcut is not None and observe is None:
+            return self._shortcut(values)
         return Run(self, values, observe).run(self._drive)
 
     def estimate(self, inputs: Sequence[Any] | None = None) -> Estimate:

@@ -17,6 +17,7 @@ from jitlens.ir.graph import Graph, Op, Trait
 from jitlens.ops import effects, lapack
 from jitlens.placement import kinds
 from jitlens.placement.costs import Model
+from jitlens.placement.devices import named
 from jitlens.placement.execution import Run
 from jitlens.placement.partitions import PARTITION
 from jitlens.placement.pieces import Piece, variable_of
@@ -102,6 +103,16 @@ def drive(steps: list[Step], threads: int, run: Run) -> Any:
         __tracebackhide__ = True
         return [run.step(op) for op in step.ops][-1]
 
+    def perform_aside(step: Step) -> None:
+        __tracebackhide__ = True
+        perform(step)
+        synchronize()
+
+    def synchronize() -> None:
+        """A GPU's work is in order only within each thread's stream."""
+        for partition in run.plan.partitions:
+            named(partition.device).synchronize()
+
     with futures.ThreadPoolExecutor(threads, "jitlens-partition") as pool:
         while True:
             end = min(errors, default=len(steps))
@@ -111,7 +122,8 @@ def drive(steps: list[Step], threads: int, run: Run) -> Any:
             if own is None and len(movable) == 1 and not running:
                 own = movable.pop()
             for at in movable[: max(threads - len(running) - (own is not None), 0)]:
-                running[pool.submit(contextvars.copy_context().run, perform, waiting.pop(at))] = at
+                synchronize()
+                running[pool.submit(contextvars.copy_context().run, perform_aside, waiting.pop(at))] = at
             if own is not None:
                 try:
                     if (jump := perform(waiting.pop(own))) is not None:
