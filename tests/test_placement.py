@@ -255,12 +255,12 @@ def relax(u, steps):
 def fast(monkeypatch):
     """The virtual device with the figures of a GPU, as the only accelerator."""
     monkeypatch.setattr(devices.Virtual, "costs", devices.Costs(1e-5, 1e-5, 1e-5, 1e10, 1e12, 1e13))
-    monkeypatch.setattr(devices, "names", lambda: [HOST, "virtual:0"])
+    monkeypatch.setattr(devices, "gpus", lambda: ["virtual:0"])
     return "virtual:0"
 
 
 def test_auto_stays_on_the_host_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "names", lambda: [HOST, "virtual:0"])
+    monkeypatch.setattr(devices, "gpus", list)
     _, plan, _ = run(relax, np.ones(100_000), 3, device="auto")
     assert plan.on_host
     assert all(
@@ -271,7 +271,9 @@ def test_auto_stays_on_the_host_without_a_gpu(monkeypatch):
 def test_auto_weighs_work_against_launches_and_transfers(fast):
     def chosen(function, *args):
         return {
-            p.device for p in run(function, *args, device="auto")[1].placements if p.op in ("add", "sqrt")
+            p.device
+            for p in run(function, *args, device="auto", tiling=False)[1].placements
+            if p.op in ("add", "sqrt")
         }
 
     assert chosen(relax, np.ones(100_000), 200) == {fast}
@@ -281,7 +283,7 @@ def test_auto_weighs_work_against_launches_and_transfers(fast):
 
 
 def test_auto_decides_by_the_sizes_of_each_call(fast):
-    compiled = jl.function(relax, strict=True, device="auto")
+    compiled = jl.function(relax, strict=True, device="auto", tiling=False)
     for size, transfers in [(10, 0), (11, 0), (200_000, 2), (12, 0), (300_000, 2)]:
         with jl.counting() as counts:
             result = compiled(np.ones(size), 30)

@@ -138,6 +138,19 @@ def test_a_loop_across_devices_holds_no_more_than_it_needs():
     assert peak < 7 * x.nbytes and left < 0.1 * x.nbytes
 
 
+def test_op_by_op_a_fused_kernel_drops_each_temporary_after_its_last_use():
+    compiled, x = (
+        jl.function(lambda x: ((x + 1) * 2 - 3) / 4 + 5, strict=True, jit_compile=False),
+        np.ones(100_000),
+    )
+    compiled(x)
+    tracemalloc.start()
+    compiled(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * x.nbytes
+
+
 def branches(a, b):
     left = a @ a
     right = b @ b

@@ -50,6 +50,10 @@ class Interpreter:
             values[op.body.params[0]] = operands[0] - operands[2]
         if op.kind is FOR or op.kind is LOOP:
             return self._finish(op, (op, operands[op.first_carried :]))
+        if op.kind is FUSED:  # no `free` op tells when its temporaries have served
+            made = {value for inner in op.body.ops for value in inner.results if value.is_array}
+            last = {value: inner for inner in op.body.ops for value in inner.operands if value in made}
+            return self._finish(op, self._block(op.body, 0, last))
         return self._finish(op, self._block(op.blocks[op.kind is IF and not operands[0]]))
 
     def _finish(self, op: Op, jump: Jump) -> Jump | None:
@@ -71,10 +75,10 @@ class Interpreter:
         if op.kind is FUSED:
             for inner in op.body.ops:
                 for value in inner.results:
-                    del values[value]
+                    values.pop(value, None)
         return None
 
-    def _block(self, block: Block, start: int = 0) -> Jump:
+    def _block(self, block: Block, start: int = 0, last_users: dict[Value, Op] | None = None) -> Jump:
         values = self.values
         self.budget -= len(block.ops)
         if self.budget < 0:
@@ -93,6 +97,10 @@ class Interpreter:
                 else:
                     values.update(zip(op.results, kind.evaluate(op, *operands) or ()))
                 del operands
+                if last_users:
+                    for value in op.operands:
+                        if last_users.get(value) is op:
+                            values.pop(value, None)
             elif kind is effects.FREE:
                 for value in op.operands:
                     values.pop(value, None)

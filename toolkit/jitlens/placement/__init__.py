@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jitlens.placement.plan import Plan, is_plain, place
+    from jitlens.placement.plan import Plan, is_plain, may_leave_host, place
 
-__all__ = ["Plan", "is_plain", "place"]
+__all__ = ["Plan", "is_plain", "may_leave_host", "place"]
 
 
 def __getattr__(name: str) -> Any:

@@ -138,6 +138,10 @@ def resolve(name: str) -> str:
     return short
 
 
+def gpus() -> list[str]:
+    return [name for name in names() if name.startswith("gpu")]
+
+
 def names() -> list[str]:
     """The devices of this machine."""
     from jitlens.cuda.device import present

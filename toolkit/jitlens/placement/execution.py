@@ -38,6 +38,7 @@ class Event:
     name: str = ""
 
 
+_OWN_MODULES = ("jitlens.", "concurrent.futures")
 Observer = Callable[[Event], None]
 
 
@@ -63,6 +64,9 @@ class Run(Interpreter):
         token = executor.GATHERED.set((graph.location, raised))
         try:
             return drive(self) if drive else self._block(graph.body)[1]
+        except BaseException as error:
+            _drop_own_frames(error)
+            raise
         finally:
             executor.GATHERED.reset(token)
             try:
@@ -229,6 +233,14 @@ class Run(Interpreter):
             effects.PUBLISH.evaluate(
                 op, *(self._deliver(v, thing, op) for v, thing in zip(op.operands, things))
             )
+
+
+def _drop_own_frames(error: BaseException) -> None:
+    """How the pieces are driven tells the user nothing about their error."""
+    entry = error.__traceback__
+    while entry is not None and str(entry.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
+        entry = entry.tb_next
+    error.__traceback__ = entry or error.__traceback__
 
 
 def _invoke(call: Op, operands: list[Any]) -> Sequence[Any]:

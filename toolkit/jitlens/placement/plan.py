@@ -57,6 +57,12 @@ def is_plain(graph: Graph, options: Mapping[str, Any]) -> bool:
     return _devices_named(graph, options) <= {HOST}
 
 
+def may_leave_host(graph: Graph, options: Mapping[str, Any]) -> bool:
+    """Whether an accelerator may get some of the graph, so that passes should not shape it for the CPU's caches."""
+    asked = _devices_named(graph, options) - {HOST}
+    return bool(asked - {AUTO} or asked and devices.gpus())
+
+
 def place(graph: Graph, options: Mapping[str, Any], *, inter_op_threads: int | None = None) -> Plan:
     """Plan an optimized graph. This compiles nothing, and needs no hardware.
 
@@ -71,7 +77,7 @@ def place(graph: Graph, options: Mapping[str, Any], *, inter_op_threads: int | N
 
     if AUTO not in _devices_named(graph, options):
         return planned(None)
-    gpus = [name for name in devices.names() if name.startswith("gpu")]
+    gpus = devices.gpus()
     candidates = dict.fromkeys([HOST, *graph.homes.values(), *(gpus[:1] or ["virtual:0"])])
     choice = _AutoPlan({device: planned(device) for device in candidates}, bool(gpus))
     return choice if choice.depends_on_sizes() else choice.choose(None)
@@ -189,7 +195,10 @@ class _AutoPlan(Plan):
         estimates = {device: plan.estimate(inputs) for device, plan in self._plans.items()}
         best, *others = sorted(estimates, key=lambda device: estimates[device].total)
         against = " and ".join(f"{estimates[device]} on {device}" for device in others)
-        remark = "" if self._has_gpu else "; this machine has no GPU"
+        remark = (
+            "" if inputs or not self._integers else ", with guesses for the numbers that only a call tells"
+        )
+        remark += "" if self._has_gpu else "; this machine has no GPU"
         plan = self._plans[best]
         plan.verdict = (
             f"auto chose {best}, at an estimated cost of {estimates[best]} against {against}{remark}"
