@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from jitlens.tensors import nests
+from jitlens.tensors.datasets import pipelines
+from jitlens.tensors.graphs import Graph, graph_of, is_tensor_like
 from jitlens.tensors.operations import operation
+from jitlens.tracing import calls, operators
+from jitlens.tracing.boxes import Boxed
+from jitlens.tracing.rules import NotHandled, composite, intrinsic
+from jitlens.tracing.tracer import Tracer
 
 
 @operation
@@ -36,3 +43,34 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
 def carried(leaves: tuple[Any, ...]) -> tuple[Any, ...]:
     """The variables as a loop carries them, which differs only in traced code."""
     return leaves
+
+
+@intrinsic(carried)
+def _carried(t: Tracer, leaves: tuple[Any, ...]) -> tuple[Any, ...]:
+    leaves = tuple(pipelines.opaque(t, v) if isinstance(v, pipelines.Pipeline) else v for v in leaves)
+    return leaves if (graph := graph_of(t)) is None else _as_tensors(graph, leaves)
+
+
+def _as_tensors(graph: Graph, leaves: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A session fetches only tensors, and a branch must not make one of a number on one path alone."""
+    return tuple(graph.as_tensor(v) if is_tensor_like(v) and not isinstance(v, Boxed) else v for v in leaves)
+
+
+@intrinsic(cond)
+def _cond_in_graph(t: Tracer, pred: Any, true_fn: Any, false_fn: Any) -> Any:
+    """The user gets one list or dict of symbols, so both branches have to give the same structure."""
+    if (graph := graph_of(t)) is None:
+        raise NotHandled
+    structures: list[nests.Structure] = []
+
+    def branch(function: Any) -> tuple[Any, ...]:
+        result = calls.call(t, function, (), {})
+        structures.append(nests.flatten_traced(t, result, True)[0])
+        return _as_tensors(graph, nests.leaves_as_traced(t, structures[0], result, "The branches of `cond`"))
+
+    leaves = t.flow.branch(operators.truth(t, pred), lambda: branch(true_fn), lambda: branch(false_fn))
+    return nests.unflatten_traced(t, structures[0], leaves)
+
+
+for _function in (cond, while_loop):
+    composite(_function)(inspect.unwrap(_function))

@@ -18,7 +18,7 @@ from jitlens.decorator import Function
 from jitlens.errors import Location, TraceError, Untraceable, WouldRaise
 from jitlens.ir import graph as ir
 from jitlens.ir import layout
-from jitlens.ir.builder import NUMERIC
+from jitlens.ir.builder import NUMERIC, as_value
 from jitlens.ir.graph import HANDLE, INT, Const, Op, Value
 from jitlens.ir.sizes import MAX_SIZE
 from jitlens.ops import memory
@@ -26,8 +26,9 @@ from jitlens.placement.devices import HOST
 from jitlens.tensors import operations, traced
 from jitlens.tensors.eager import OPEN_GRAPH, Symbol
 from jitlens.tensors.tensor import Tensor
-from jitlens.tracing import attributes, calls, expressions, guards, inputs, names, rules
+from jitlens.tracing import attributes, boxes, calls, expressions, guards, inputs, names, operators, rules
 from jitlens.tracing.boxes import Boxed
+from jitlens.tracing.flow import Diverted
 from jitlens.tracing.growing import Grows
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import UNBOUND, Either, Frame, Local, Made, Symbolic, Wrapper, retuple
@@ -41,6 +42,7 @@ class Step:
 
     ops: list[Op] = field(default_factory=list)
     needs: set[Step] = field(default_factory=set)  # the steps that made its arguments
+    once: tuple[Hashable, Proxy] | None = None  # what a session runs first, unless its state has this key
 
 
 @dataclass(eq=False)
@@ -71,11 +73,21 @@ def _call_back(t: Tracer, callback: Callback, /, *args: Any) -> Any:
         OPEN_GRAPH.reset(token)
 
 
+class _GraphTracer(Tracer):
+    graph: Graph
+
+
+def graph_of(t: Tracer) -> Graph | None:
+    """The `jl.Graph` that a rule is adding to, if it is one."""
+    return t.graph if isinstance(t, _GraphTracer) else None
+
+
 class Graph:
     """Inside `with Graph() as g`, ops are recorded instead of run. A `Session` runs them."""
 
     def __init__(self) -> None:
-        self.tracer = Tracer(ir.Graph("graph"), (), inputs.History(), inputs.Plan(), None)
+        self.tracer = _GraphTracer(ir.Graph("graph"), (), inputs.History(), inputs.Plan(), None)
+        self.tracer.graph = self
         self.tracer.frames.append(Frame(_NO_NAMES, {}, "<graph>", "graph", trusted=True))
         self.state = self.tracer.builder.graph.body.add_param(
             Value(HANDLE, "session")
@@ -84,6 +96,7 @@ class Graph:
         self.placeholders: dict[Value, Node] = {}
         self.plans: dict[Hashable, Any] = {}
         self._step: Step | None = None
+        self._start = 0  # the position of the open step's first op
         self._lock = threading.RLock()
         self._tokens: list[Token[Any]] = []
 
@@ -123,7 +136,8 @@ class Graph:
         t = self.tracer
         with self._lock, t.builder.opened():
             outer, ops = t.builder.location, t.builder.graph.body.ops
-            is_first, start = self._step is None, len(ops)
+            if is_first := self._step is None:
+                self._start, t.inputs.plan.steps = len(ops), 0
             step = self._step = self._step or Step()
             t.builder.location = where = _here(outer)
             try:
@@ -132,7 +146,7 @@ class Graph:
                         traced.anchor(t)
                     result = build(t)
                 if is_first:
-                    step.ops = ops[start:]
+                    step.ops = ops[self._start :]
                     self.steps.append(step)
                 return result
             except Untraceable as refusal:
@@ -141,10 +155,25 @@ class Graph:
                     return self.add(build)
                 error = refusal.error if isinstance(refusal, WouldRaise) else None
                 raise error or TraceError(where, refusal.cause, _REMEDY) from None
+            except Diverted:
+                raise TraceError(
+                    where, "it never ends, or always raises an error", "Correct the line."
+                ) from None
             except inputs.Retrace:
                 raise TraceError(where, "it needs a constant in place of a tensor", _REMEDY) from None
             finally:
                 t.builder.location, self._step = outer, None if is_first else step
+
+    def run_once(self, key: Hashable, value: Any) -> None:
+        """Make a step of its own of what has been added so far, which gives `value` and puts `key` into the state.
+
+        A session runs it before the first fetch that needs the rest of the open step.
+        """
+        rest, ops = self._step, self.tracer.builder.graph.body.ops
+        assert rest is not None
+        self.steps.append(first := Step(ops[self._start :], rest.needs))
+        rest.once, rest.needs, self._start = (key, symbol := self.outward(value)), set(), len(ops)
+        symbol._step = first
 
     def inward(self, thing: Any) -> Any:
         """The tracer's value for an argument."""
@@ -195,6 +224,8 @@ class Graph:
             if value.kind is list:
                 return [*map(self.outward, contents)]
             return {key: self.outward(item) for key, item in contents.items()}
+        if isinstance(value, Either) and all(map(is_tensor_like, value.options.values())):
+            value = self.as_tensor(value)
         if isinstance(value, Value) and value.dtype.kind != "O":
             value = traced.as_tensor(
                 self.tracer, memory.cast(value, value.dtype) if value.is_python else value
@@ -207,6 +238,16 @@ class Graph:
         symbol.graph, symbol._data, symbol._step = self, value, self._step
         symbol._block, symbol.location = builder.block, builder.location
         return symbol
+
+    def as_tensor(self, value: Any) -> Any:
+        """One tensor for numbers or tensors, on whichever devices they are."""
+        t = self.tracer
+        plain = t.flow.dispatch(lambda option: traced.contents(t, option), value)
+        return Boxed(t.flow.dispatch(as_value, plain), boxes.device_for(t, value), traced.TENSOR)
+
+
+def is_tensor_like(thing: Any) -> bool:
+    return isinstance(thing, Boxed) or operators.is_array(thing) or operators.scalar_of(thing) is not None
 
 
 _REMEDY = "A graph holds only ops that compile: see the table of supported NumPy."
@@ -320,7 +361,7 @@ def placeholder(shape: Any, dtype: Any = "float64", name: str | None = None) -> 
 
     def build(t: Tracer) -> Node:
         body = t.builder.graph.body
-        dims = [body.add_param(_size()) if size is None else size for size in sizes]
+        dims = [body.add_param(new_size()) if size is None else size for size in sizes]
         value = body.add_param(Value(layout.fresh(memory.supported(dtype), dims)))
         node = graph.placeholders[value] = graph.outward(value)
         node.name = name or _assigned_name(node.location) or f"placeholder_{len(graph.placeholders) - 1}"
@@ -330,7 +371,7 @@ def placeholder(shape: Any, dtype: Any = "float64", name: str | None = None) -> 
     return graph.add(build)
 
 
-def _size() -> Value:
+def new_size() -> Value:
     size = Value(INT, "n")
     size.limits = 0, MAX_SIZE
     return size

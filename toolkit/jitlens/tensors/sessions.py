@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -28,6 +29,7 @@ from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import Local, retuple
 
 MAX_PLANS = 256  # for each graph
+_STARTING = threading.RLock()  # so that two threads do not both start an iterator
 _NO_FEEDS: Mapping[Any, Any] = {}
 
 
@@ -64,7 +66,7 @@ class Session:
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         """Compute a tensor, or lists, tuples and dicts of them, as NumPy values. `feed_dict` fills placeholders."""
         __tracebackhide__ = True
-        if self._state is None:
+        if (state := self._state) is None:
             raise RuntimeError("This session is closed. Open a new one with `jl.Session(graph)`.")
         feeds, plans, options = feed_dict or _NO_FEEDS, self.graph.plans, settings.scope().options
         key = (
@@ -82,7 +84,12 @@ class Session:
         elif counters.OPEN.get():
             counters.count("cache/hit")
             plan.variant.count()
-        return plan.entry(self._state, *feeds.values())
+        for name, start in plan.once:
+            if name not in state:
+                with _STARTING:
+                    if name not in state:
+                        self.run(start, feeds)
+        return plan.entry(state, *feeds.values())
 
 
 def _key(fetches: Any) -> Hashable:
@@ -121,7 +128,9 @@ class Plan:
         graph.add(lambda t: _return(t, _as_numpy(t, graph.inward(fetches))))
         last = graph.steps.pop()
         del graph.tracer.builder.graph.body.ops[-len(last.ops) :]
-        traced = _extract(graph, last, [fed[id(feed)] for feed in feeds])
+        steps = _needed(graph, last)
+        self.once = [step.once for step in steps if step.once is not None]
+        traced = _extract(graph, steps, [fed[id(feed)] for feed in feeds])
         self.variant = Variant(
             traced, (1 + len(feeds), ()), options.changed({"threads": intra_op} if intra_op else {})
         )
@@ -183,17 +192,25 @@ def _return(t: Tracer, value: Any) -> None:
     bind(RETURN, operands, template=shape)
 
 
-def _extract(graph: Graph, last: Step, feeds: list[Value]) -> Traced:
-    """A graph of the steps that `last` needs. Its arguments are the session's state and the feeds."""
+def _needed(graph: Graph, last: Step) -> list[Step]:
+    """The steps that `last` needs, in order, and itself."""
     makers = {value: step for step in graph.steps for op in step.ops for value in op.results}
-    needed, pending, used = {last}, [last], set[Value]()
+    needed, pending = {last}, [last]
     while pending:
         step = pending.pop()
-        values = {value for op in step.ops for value in ir.free_values(op)}
-        used |= values
-        more = (step.needs | {makers[value] for value in values if value in makers}) - needed
+        more = (step.needs | {makers[value] for value in _used([step]) if value in makers}) - needed
         needed |= more
         pending += more
+    return [step for step in (*graph.steps, last) if step in needed]
+
+
+def _used(steps: list[Step]) -> set[Value]:
+    return {value for step in steps for op in step.ops for value in ir.free_values(op)}
+
+
+def _extract(graph: Graph, steps: list[Step], feeds: list[Value]) -> Traced:
+    """A graph of these steps. Its arguments are the session's state and the feeds."""
+    used = _used(steps)
     sources, checks = _inputs(graph, feeds)
     whole = graph.tracer.builder.graph
     for value, node in graph.placeholders.items():
@@ -205,13 +222,13 @@ def _extract(graph: Graph, last: Step, feeds: list[Value]) -> Traced:
     used |= {size for value in used for size in value.shape if isinstance(size, Value)}
     params = [param for param in whole.body.params if param in used or param in feeds]
     params = [p for p in whole.body.params if p in params or any(p in other.shape for other in params)]
-    part, mapping = ir.Graph("graph", last.ops[-1].location), dict[Value, Value]()
+    part, mapping = ir.Graph("graph", steps[-1].ops[-1].location), dict[Value, Value]()
     for param in ir.copy_values(params, mapping):
         part.body.add_param(param)
     homes = {whole.body.params[at]: device for at, device in whole.homes.items()}
     part.homes = {at: homes[param] for at, param in enumerate(params) if param in homes}
-    for step in (*graph.steps, last):
-        for op in step.ops if step in needed else ():
+    for step in steps:
+        for op in step.ops:
             part.body.append(ir.copy_op(op, mapping, {}))
     return Traced(checks, part, [sources[param] for param in params])
 

@@ -19,7 +19,7 @@ from jitlens.tracing.boxes import Boxed
 from jitlens.tracing.inputs import Inputs, reads
 from jitlens.tracing.rules import intrinsic
 from jitlens.tracing.tracer import Tracer
-from jitlens.tracing.values import External, Made, Wrapper, describe, evaluate
+from jitlens.tracing.values import Either, External, Made, Wrapper, describe, evaluate
 
 TENSOR = boxes.Flavor(tensor.Tensor, tensor.of)
 
@@ -116,9 +116,7 @@ def _to(t: Tracer, given: Boxed, device: Any) -> Boxed:
 
 @scopes.scope_rule(operations.colocate_with)
 def _colocate_with(t: Tracer, thing: Any) -> Iterator[None]:
-    if not (isinstance(thing, Wrapper) or operators.is_array(thing)):
-        raise Untraceable(f"it is colocated with {describe(thing)}", transient=True)
-    here = replace(t.builder.location, device=thing.device if isinstance(thing, Wrapper) else devices.HOST)
+    here = replace(t.builder.location, device=_home(thing))
     if (outer := settings.COLOCATED.get()) is not None and outer.device != here.device:
         raise operations.conflict(outer, here)
     group, token = fresh_id(), settings.COLOCATED.set(here)
@@ -128,6 +126,18 @@ def _colocate_with(t: Tracer, thing: Any) -> Iterator[None]:
             yield
     finally:
         settings.COLOCATED.reset(token)
+
+
+def _home(thing: Any) -> str:
+    if isinstance(thing, Either):
+        if len(homes := set(map(_home, thing.options.values()))) > 1:
+            raise Untraceable(
+                "it is colocated with something whose device depends on a branch", transient=True
+            )
+        return homes.pop()
+    if not (isinstance(thing, Wrapper) or operators.is_array(thing)):
+        raise Untraceable(f"it is colocated with {describe(thing)}", transient=True)
+    return thing.device if isinstance(thing, Wrapper) else devices.HOST
 
 
 def anchor(t: Tracer) -> None:

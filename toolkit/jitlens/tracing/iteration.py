@@ -192,7 +192,8 @@ def items(t: Tracer, thing: Any) -> list[Any]:
     """All the items of something whose length is known."""
     if isinstance(thing, External) and is_container(thing):
         return list(_fixed_items(t, thing))
-    if isinstance(thing, Stream) and thing.drive is not None:
+    source = thing.stream(t) if isinstance(thing, Wrapper) else thing
+    if isinstance(source, Stream) and source.drive is not None:
         thing = as_list(t, thing)
     if is_dynamic_list(thing):
         raise NeedsItems("is needed item by item")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jitlens.ir.builder import as_value, scalar_type
-from jitlens.ir.graph import BOOL, INT, Array, Const, Scalar, Type, Value
+from jitlens.ir.graph import BOOL, HANDLE, INT, Array, Const, Scalar, Type, Value
 from jitlens.ir.sizes import MAX_SIZE, Poly, poly
 from jitlens.ops import numbers
 from jitlens.tracing.values import (
@@ -53,6 +53,11 @@ class Number:
 
 
 @dataclass(frozen=True)
+class Opaque:
+    """Any Python object that compiled code passes along, such as an iterator."""
+
+
+@dataclass(frozen=True)
 class Buffer:
     type: Array  # without its shape
     shape: tuple[Poly | None, ...]  # None where it varies
@@ -77,7 +82,7 @@ class Dropped:
 
 
 TOO_MANY = Dropped(f"can have more than {MAX_OPTIONS} types")
-Form = Kept | Number | Buffer | Parts | Options | Dropped
+Form = Kept | Number | Opaque | Buffer | Parts | Options | Dropped
 
 
 def identical(a: Any, b: Any) -> bool:
@@ -145,7 +150,7 @@ def _open(value: Any, visible: Visible = lambda value: True) -> Form:
     if isinstance(value.type, Scalar):
         return Number(value.type)
     if not value.is_array:
-        return Dropped("holds a Python object that was made in a branch or loop")
+        return Opaque()
     sizes = [poly(n) for n in value.shape]
     return Buffer(
         replace(value.array, shape=()), tuple(n if all(map(visible, n.symbols())) else None for n in sizes)
@@ -174,10 +179,15 @@ def generalize(form: Form) -> Form | None:
             return Buffer(type, tuple(n if n is None or n.constant is not None else None for n in shape))
         case Parts(_, parts) | Options(parts):
             general = [g for part in parts if (g := generalize(part)) is not None]
-            if len(general) < len(parts):
+            if len(general) < len(parts) or isinstance(form, Parts) and not _can_be_made(form.kind):
                 return None
             return Parts(form.kind, tuple(general)) if isinstance(form, Parts) else _options(general)
-    return None if isinstance(form, Dropped) else form
+    return None if isinstance(form, (Dropped, Opaque)) else form
+
+
+def _can_be_made(kind: Any) -> bool:
+    """Whether real parts are enough to make the real object."""
+    return not issubclass(kind[0], Wrapper) or "real" in vars(kind[0])
 
 
 def mentions(value: Any, local: Local) -> bool:
@@ -195,7 +205,7 @@ def _kind(form: Form) -> Any:
     """Forms of one kind merge without a tag."""
     if isinstance(form, Kept):
         value = form.value
-        if _is_array(value):
+        if isinstance(value, Value) and not isinstance(value.type, Scalar):
             return _kind(_open(value))
         return (
             value.type
@@ -252,6 +262,8 @@ def rebuild(form: Form, new: NewValue, only: Form | None = None) -> Any:
         case Number(type):
             number = new(type)
             return only.value if isinstance(only, Kept) and type == BOOL else number
+        case Opaque():
+            return new(HANDLE)
         case Buffer(type, shape):
             sizes = tuple(_new_size(new) if n is None else numbers.dim(n) for n in shape)
             return new(replace(type, shape=sizes))
@@ -285,6 +297,8 @@ def flatten(form: Form, value: Any = _ABSENT) -> list[Value]:
         case Number(type):
             zero = type.dtype.type(0)
             return [Const(zero.item() if type.python else zero, type) if absent else as_value(value)]
+        case Opaque():
+            return [Const(None, HANDLE) if absent else value]
         case Buffer(type, shape):
             sizes = [
                 as_value(0 if absent else value.shape[axis]) for axis, n in enumerate(shape) if n is None

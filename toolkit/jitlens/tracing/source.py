@@ -64,6 +64,15 @@ def own_definition(code: CodeType) -> Definition:
     return node
 
 
+def code_for(node: Definition, file: str, variables: set[str]) -> CodeType:
+    """The code that Python makes of a nested function, which may close over `variables`."""
+    outer: Any = ast.parse(f"def outer({', '.join(sorted(variables))}): pass").body[0]
+    outer.body = [ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node]
+    module = compile(ast.Module([outer], []), file, "exec", dont_inherit=True)
+    around = next(nested_code(module))
+    return [constant for constant in around.co_consts if isinstance(constant, CodeType)][-1]
+
+
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise Untraceable(f"{code.co_name} is a coroutine")

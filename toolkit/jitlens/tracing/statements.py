@@ -9,6 +9,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
+from jitlens import settings
+from jitlens.decorator import function
 from jitlens.errors import NeedsConstant, Untraceable, WouldRaise
 from jitlens.ir import template
 from jitlens.ir.graph import RAISE, Value
@@ -16,8 +18,9 @@ from jitlens.ops import effects, indexing, numbers
 from jitlens.tracing import attributes, boxes, calls, containers, guards, iteration, names, operators
 from jitlens.tracing.expressions import OPERATORS, condition, operate, subscript
 from jitlens.tracing.flow import Assigned, Join
+from jitlens.tracing.rules import intrinsic
 from jitlens.tracing.tracer import Place, Tracer, handles
-from jitlens.tracing.values import UNBOUND, Either, Local, is_dynamic_list
+from jitlens.tracing.values import UNBOUND, Either, Local, evaluate, is_dynamic_list
 
 
 @handles(ast.Pass, ast.Global, ast.Nonlocal)
@@ -242,9 +245,22 @@ def _return(t: Tracer, node: ast.Return) -> None:
 
 @handles(ast.FunctionDef)
 def _definition(t: Tracer, node: ast.FunctionDef) -> None:
-    if node.decorator_list or isinstance(t.variable(node.name), Place):
+    def is_ours(decorator: ast.expr) -> bool:
+        """A compiled function that traced code calls is traced into, like any other."""
+        return t.run(decorator.func if isinstance(decorator, ast.Call) else decorator) is function
+
+    if isinstance(t.variable(node.name), Place) or not all(map(is_ours, node.decorator_list)):
         raise Untraceable("a function definition runs in Python", "Calls to it are still traced.")
+    for decorator in node.decorator_list:
+        t.run(decorator)
     t.store(node.name, calls.closure(t, node))
+
+
+@intrinsic(function)
+def _compiled(t: Tracer, fn: Any = None, /, **options: Any) -> Any:
+    chosen = {name: t.constant(value, f"the option `{name}`") for name, value in options.items()}
+    evaluate(settings.validate, chosen)
+    return function if fn is None else fn
 
 
 def _throw(t: Tracer, kind: Any, args: tuple[Any, ...]) -> NoReturn:

@@ -22,7 +22,8 @@ def _indexable(t: Tracer, iterable: Any) -> tuple[Stream, Dim, Callable[[Dim], A
     if isinstance(iterable, Stream) and iterable.drive is not None:
         raise NotHandled
     source = iteration.stream(t, iterable)
-    assert source.length is not None and source.item is not None
+    if source.length is None or source.item is None:
+        raise NotHandled
     return source, source.length, source.item
 
 

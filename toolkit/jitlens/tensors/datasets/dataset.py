@@ -283,15 +283,16 @@ class Iterator:
 class Optional:
     """An element, or nothing."""
 
-    __slots__ = ("__weakref__", "_element", "device")
+    __slots__ = ("__weakref__", "_leaves", "_structure", "device")
 
     def __init__(self, element: Any, device: str) -> None:
-        self._element, self.device = element, device
+        self.device = device
+        self._structure, self._leaves = (None, ()) if element is None else nests.flatten(element)
 
     @operation
     def has_value(self) -> Tensor:
         """A boolean tensor on the same device."""
-        flag = np.bool(self._element is not None)
+        flag = np.bool(self._structure is not None)
         return tensor.of(
             (flag if self.device == HOST else devices.named(self.device).xp.asarray(flag),), self.device
         )
@@ -299,17 +300,17 @@ class Optional:
     @operation
     def get_value(self) -> Any:
         __tracebackhide__ = True
-        if self._element is None:
+        if self._structure is None:
             raise empty_optional()
-        return self._element
+        return nests.unflatten(self._structure, self._leaves)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("An optional has no truth value. Ask `has_value()`.")
 
     def __repr__(self) -> str:
-        return (
-            f"<empty Optional on {self.device}>" if self._element is None else f"Optional({self._element!r})"
-        )
+        if self._structure is None:
+            return f"<empty Optional on {self.device}>"
+        return f"Optional({nests.unflatten(self._structure, self._leaves)!r})"
 
 
 def empty_optional() -> InvalidArgumentError:

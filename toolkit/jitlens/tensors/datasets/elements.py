@@ -16,6 +16,7 @@ from jitlens.tensors.eager import OPEN_GRAPH
 from jitlens.tensors.tensor import Tensor
 
 Shape = tuple[int | None, ...]
+UNEQUAL_SHAPES = "`batch` needs elements of one shape. Pad or cut them with `map` first."
 _new = object.__new__
 
 
@@ -120,10 +121,6 @@ def conformed(value: Any, signature: Signature) -> Any:
     return element
 
 
-def unequal_shapes() -> InvalidArgumentError:
-    return InvalidArgumentError("`batch` needs elements of one shape. Pad or cut them with `map` first.")
-
-
 def stack(rows: Sequence[Any], device: str) -> Any:
     """A batch of elements."""
     structure, first = nests.flatten(rows[0])
@@ -136,7 +133,7 @@ def stack(rows: Sequence[Any], device: str) -> Any:
     for column in columns:
         arrays = [leaf._data for leaf in column]
         if len({array.shape for array in arrays}) > 1:
-            raise unequal_shapes()
+            raise InvalidArgumentError(UNEQUAL_SHAPES)
         batch.append(tensor.of((np.array(arrays) if xp is np else xp.stack(arrays),), device))
     return nests.unflatten(structure, batch)
 
