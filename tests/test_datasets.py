@@ -64,7 +64,7 @@ def threads():
 
 def threads_end():
     for thread in threads():
-        thread.join(10)
+        thread.join(2)
     return not threads()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jitlens.cpu import abi
 from jitlens.cpu.llvm import NULL, Reg, Variable
-from jitlens.cpu.state import Slot, State
+from jitlens.cpu.state import Slot, State, has_block
 from jitlens.ir.graph import Const, Op, Value
 from jitlens.ir.template import Leaf
 
@@ -37,7 +37,7 @@ class Assignments:
         slots = {value: Slot(state, value) for value in (*sizes, *values)}
         for value, slot in slots.items():
             slot.put(value)
-        blocks = [state.buffer(v).block for v in slots if v.is_array]
+        blocks = [state.block(v) for v in slots if has_block(v)]
         with f.prologue():
             variable.held += [f.variable("ptr", NULL) for _ in blocks[len(variable.held) :]]
         for at, held in enumerate(variable.held):

@@ -12,7 +12,7 @@ from jitlens.cpu import abi, elements, instructions, kernels, scans
 from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
 from jitlens.cpu.rounds import Rounds
-from jitlens.cpu.state import Exit, Slot, State
+from jitlens.cpu.state import Exit, Slot, State, has_block
 from jitlens.ir import access, layout
 from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
@@ -124,7 +124,7 @@ class RegionPrinter:
     def _block(self, block: Block, own_params: bool = True) -> None:
         state, outer_live, ignored = self.state, self.live, self.state.ignored
         self.live = {**outer_live, **dict.fromkeys(block.params)}
-        self.owned.append({v: state.arrays[v].block for v in block.params if v.is_array and own_params})
+        self.owned.append({v: state.block(v) for v in block.params if has_block(v) and own_params})
         for op in block.ops:
             with self.f.statement(), self._observed(op):
                 if op.kind is FUSED or access.is_kernel(op):
@@ -133,8 +133,8 @@ class RegionPrinter:
                     self.handlers.get(op.kind.name, self._scalar)(op)
             for at, value in enumerate(op.results):
                 self.live[value] = None
-                if value.is_array and not op.kind.has(Trait.VIEW) and at not in op.attrs.get("stack", ()):
-                    self.owned[-1][value] = state.arrays[value].block
+                if has_block(value) and not op.kind.has(Trait.VIEW) and at not in op.attrs.get("stack", ()):
+                    self.owned[-1][value] = state.block(value)
             if len(self.live) > 64 and self.position[op] % 32 == 0:
                 self.live = dict.fromkeys(self._live_at(op))
         self.owned.pop()
@@ -349,13 +349,10 @@ class RegionPrinter:
             state.leave(Exit(op, "error"), f.call("ptr", "jl_take_error"))
         for at, value in enumerate(op.results):
             item = result if len(op.results) == 1 else f.load("ptr", result, abi.TUPLE_ITEMS + 8 * at)
-            block = (
-                f.call("ptr", "jl_adopt", state.frame, item)
-                if value.is_array or value.dtype.kind == "O"
-                else None
-            )
+            block = f.call("ptr", "jl_adopt", state.frame, item) if has_block(value) else None
             if block is not None:
                 state.check_allocation(block, op)
+                state.handles[value] = block
             state.unbox(value, item, block if value.is_array else None)
         f.call("void", "Py_DecRef", result)
 

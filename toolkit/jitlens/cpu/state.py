@@ -41,11 +41,16 @@ class Exit:
     ignored: tuple[str, ...] = ()
 
 
+def has_block(value: Value) -> bool:
+    return value.is_array or isinstance(value.type, Handle)
+
+
 class State:
     def __init__(self, f: Function, graph: Graph, threads: int, aliases: Aliases | None = None) -> None:
         self.f, self.aliases, self.threads = f, aliases or Aliases(graph), threads
         self.scalars: dict[Value, Sequence[Reg]] = {}
         self.arrays: dict[Value, Buffer] = {}
+        self.handles: dict[Value, Reg] = {}  # the block that keeps each alive, unless the caller does
         self.exits: list[Exit] = []
         self.uses_threads = False
         self.ignored: tuple[str, ...] = ()
@@ -107,6 +112,12 @@ class State:
         if not layout.is_view(value):
             return self.arrays[value]
         return Buffer(self.buffer(access.base_of(value)).block, self.address(value, [0] * value.ndim), FALSE)
+
+    def block(self, value: Value) -> Reg:
+        """The block of an array or handle."""
+        if value.is_array:
+            return self.buffer(value).block
+        return self.handles.get(value, pointer(ctypes.addressof(buffers.borrowed)))
 
     def data(self, base: Value) -> Reg:
         return self.buffer(base).data
@@ -324,7 +335,7 @@ class Slot:
             types = ["ptr", "ptr", "i1", *["i64"] * (0 if value.array.dense else value.ndim)]
         else:
             types = (
-                ["ptr"]
+                ["ptr", "ptr"]
                 if isinstance(value.type, Handle)
                 else [instructions.type_of(d) for d in expr.part_dtypes(value.dtype)]
             )
@@ -339,6 +350,9 @@ class Slot:
             state.count_use(buffer.block, 1)
             strides = [] if self.value.array.dense else layout.strides(value)
             fields = [buffer.block, buffer.data, buffer.whole, *map(state.size, strides)]
+        elif isinstance(value.type, Handle):
+            state.count_use(state.block(value), 1)
+            fields = [state.part(value), state.block(value)]
         else:
             fields = state.parts(value)
         for variable, item in zip(self.variables, fields):
@@ -348,5 +362,7 @@ class Slot:
         fields = [variable.get() for variable in self.variables]
         if value.is_array:
             self.state.arrays[value] = Buffer(*fields[:3], dict(enumerate(fields[3:])))  # type: ignore[arg-type,call-arg]
+        elif isinstance(value.type, Handle):
+            self.state.scalars[value], self.state.handles[value] = fields[:1], fields[1]
         else:
             self.state.scalars[value] = fields

@@ -104,6 +104,8 @@ def _take_apart(value: Any) -> tuple[Any, tuple[Any, ...]] | None:
     if isinstance(value, Wrapper):
         key, parts = value.take_apart()
         return (type(value), key), parts
+    if isinstance(value, Method) and isinstance(value.receiver, Wrapper):
+        return (Method, value.function), (value.receiver,)
     return None
 
 
@@ -114,6 +116,8 @@ def _put_together(kind: Any, parts: list[Any]) -> Any:
         if isinstance(parts[0], Value) and parts[0].limits is None:
             parts[0].limits = 0, MAX_SIZE
         return Items(kind[1], *parts)
+    if kind[0] is Method:
+        return Method(parts[0], kind[1])
     if issubclass(kind[0], Wrapper):
         return kind[0].put_together(kind[1], parts)
     return kind[0](*parts) if kind[0] in (slice, Range) else retuple(tuple.__new__(kind[0]), parts)
@@ -187,7 +191,7 @@ def generalize(form: Form) -> Form | None:
 
 def _can_be_made(kind: Any) -> bool:
     """Whether real parts are enough to make the real object."""
-    return not issubclass(kind[0], Wrapper) or "real" in vars(kind[0])
+    return "real" in vars(kind[0]) if issubclass(kind[0], Wrapper) else kind[0] is not Method
 
 
 def mentions(value: Any, local: Local) -> bool:

@@ -174,9 +174,10 @@ def advance(t: Tracer, cursor: Cursor) -> Maybe:
         find = lambda: signatures.of(t, cursor.source, may_look=False)  # noqa: E731
         signature = signatures.or_look(t, find, cursor.origin)
     types: list[Type] = []
+    on_host = cursor.device == HOST  # `fetch` must not keep the cursor, and with it the user's iterator
     for dtype, shape in signature.leaves:
         array = layout.fresh(memory.supported(dtype), [effects.UNKNOWN if n is None else n for n in shape])
-        types.append(replace(array, readonly=True) if shape or cursor.device != HOST else Scalar(dtype))
+        types.append(replace(array, readonly=True) if shape or not on_host else Scalar(dtype))
 
     def on_device(device: Device) -> Callable[[Iterator], list[Any]]:
         def fetch(iterator: Iterator) -> list[Any]:
@@ -188,7 +189,7 @@ def advance(t: Tracer, cursor: Cursor) -> Maybe:
                     device.xp.zeros([n or 0 for n in shape], dtype) for dtype, shape in signature.leaves
                 ]
                 return [False, *(b[()] if isinstance(type, Scalar) else b for b, type in zip(blanks, types))]
-            return [True, *(data if cursor.device == HOST else map(device.xp.asarray, data))]
+            return [True, *(data if on_host else map(device.xp.asarray, data))]
 
         return fetch
 
