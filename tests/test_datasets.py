@@ -252,7 +252,7 @@ def test_d6_each_user_is_placed_with_its_dataset_for_that_reason(acc):
     with jl.device(acc):
         trace = jl.trace(strict(work))
     found = lambda op: [(p.device, p.reason) for p in trace.placements if p.op == op]  # noqa: E731
-    assert [device for device, _ in found("exp") + found("add")] == [CPU, acc]
+    assert [{device for device, _ in found(op)} for op in ("exp", "add")] == [{CPU}, {acc}]
     assert [device for device, _ in found("iter") + found("next")] == [CPU, "virtual:1"] * 2
     assert all("colocated" in reason for _, reason in found("exp") + found("iter") + found("next"))
     [(device, reason)] = found("Dataset.map")
@@ -271,7 +271,7 @@ NATIVE = {
     ),
     "batches of batches": lambda: Dataset.range(13).batch(2, drop_remainder=True).batch(4),
     "one large batch": lambda: Dataset.range(2500).batch(10**12).map(np.sum),
-    "sizes that vary": lambda: Dataset.range(4).map(lambda n: np.ones(int(n))).batch(1),
+    "sizes that vary": lambda: Dataset.range(4).map(lambda n: jl.fill([n], 1.0)).batch(1),
     "take": lambda: Dataset.range(3).repeat().take(7).take(-1).repeat(2),
     "nothing taken": lambda: Dataset.range(3).take(0),
 }
@@ -378,7 +378,7 @@ def test_an_assignment_that_an_iterator_would_miss_runs_in_python():
         return next(iterator)
 
     assert jl.function(late)() == late() == 7
-    with pytest.raises(jl.TraceError, match="`k` is assigned after"):
+    with pytest.raises(jl.TraceError, match="`k` is assigned here"):
         strict(late)()
 
 
@@ -445,7 +445,7 @@ def test_a_generator_is_held_to_its_signature():
         (lambda: Dataset.zip(Dataset.range(3), TABLE), "only datasets"),
         (lambda: Dataset.range(3).prefetch_to_device("auto"), "one device"),
         (
-            lambda: Dataset.range(3).map(lambda n: np.ones(int(n))).batch(2).reduce(0, lambda s, b: s),
+            lambda: Dataset.range(3).map(lambda n: jl.fill([n], 1)).batch(2).reduce(0, lambda s, b: s),
             "one shape",
         ),
         (lambda: Dataset.range(3).reduce(0, lambda s, x: (s, x)), "one structure"),

@@ -171,7 +171,7 @@ class Graph:
         """
         rest, ops = self._step, self.tracer.builder.graph.body.ops
         assert rest is not None
-        self.steps.append(first := Step(ops[self._start :], rest.needs))
+        self.steps.append(first := Step(ops[self._start :], rest.needs - {rest}))
         rest.once, rest.needs, self._start = (key, symbol := self.outward(value)), set(), len(ops)
         symbol._step = first
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable
+from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from jitlens.errors import Untraceable
 from jitlens.tracing import calls, guards, source
+from jitlens.tracing.names import scope_of
 from jitlens.tracing.tracer import Place, Tracer
-from jitlens.tracing.values import Closure, Deferred, Either, Frame, Method
+from jitlens.tracing.values import Closure, Deferred, Either, External, Frame, Method
 
 Copied = list[tuple[Hashable, Any]]  # variables, with the values that the real functions have got for them
 
@@ -62,11 +64,42 @@ def _variables(frame: Frame | None) -> set[str]:
     return {*frame.scope.locals, *frame.cells, *_variables(frame.parent)} - frame.scope.globals
 
 
-def require_current(t: Tracer, copied: Copied) -> None:
-    """Refuse to go on if a real function would miss an assignment."""
-    for key, value in copied:
-        if t.flow.state.get(key) is not value:
-            raise Untraceable(
-                f"`{t.identity(key)}` is assigned after a function that reads it went into an iterator",
-                "Give the new value another name.",
-            )
+def names_read(t: Tracer, function: Any, seen: set[int]) -> set[str]:
+    """The names of variables and attributes that a function, and those that it names, may read."""
+    function = function.function if isinstance(function, Method) else function
+    function = function.example if isinstance(function, External) else function
+    if id(function) in seen:
+        return set()
+    seen.add(id(function))
+    names: set[str] = set()
+    others: list[Any] = []
+    if isinstance(function, Closure):
+        nodes = [*ast.walk(function.node)]
+        names = {node.id for node in nodes if isinstance(node, ast.Name)} - scope_of(function.node).locals
+        with calls.running(t, function.frame):
+            others = [t.flow.state.get(t.variable(n), function.frame.namespace.get(n)) for n in names]
+        names |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    elif isinstance(function, FunctionType) and not source.is_library(function, t.inputs.home):
+        code = function.__code__
+        names = {name for inner in (code, *source.nested_code(code)) for name in inner.co_names}
+        others = [function.__globals__.get(name) for name in names]
+        others += [guards.Contents("", guards.fixed("", c), None).load(()) for c in function.__closure__ or ()]
+        names.update(code.co_freevars)
+    elif isinstance(function, (partial, MethodType)):
+        others = [getattr(function, name, None) for name in ("__wrapped__", "__func__", "func")]
+    elif isinstance(function, Either):
+        others = [*function.options.values()]
+    return names.union(*(names_read(t, other, seen) for other in others))
+
+
+def require_current(t: Tracer, copied: Copied, names: frozenset[str]) -> None:
+    """Refuse to go on if a real function would miss an assignment. Those to outer variables wait for the end."""
+    missed = [t.identity(key) for key, value in copied if t.flow.state.get(key) is not value]
+    for place in t.assigned:
+        name = place.source.label if place.name is None else place.name
+        missed += [name] if name in names and place in t.flow.state else []
+    if missed:
+        raise Untraceable(
+            f"`{missed[0]}` is assigned here, and a function that Python runs for an iterator reads it",
+            "Assign it once, before the iterator is made, and not to a global or an attribute.",
+        )

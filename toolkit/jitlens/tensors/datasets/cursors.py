@@ -41,16 +41,17 @@ class Cursor(Wrapper):
     origin: External | None = None
     source: pipelines.Pipeline | None = None
     copied: closures.Copied = field(default_factory=list)
+    names: frozenset[str] = frozenset()  # that its functions may read
     initializer: Made | None = None  # in a graph
     steps: int = 0
     kind = Iterator
 
     def take_apart(self) -> tuple[Hashable, tuple[Any, ...]]:
-        return (self, ()) if self.handle is None else ((self.device, self.signature), (self.handle,))
+        return (self, ()) if self.handle is None else ((self.device, self.signature, self.names), (self.handle,))
 
     @classmethod
     def put_together(cls, key: Any, parts: list[Any]) -> Cursor:
-        return key if isinstance(key, Cursor) else cls(key[0], key[1], parts[0])
+        return key if isinstance(key, Cursor) else cls(key[0], key[1], parts[0], names=key[2])
 
     def exported(self) -> Any:
         return self.origin or self.handle
@@ -144,7 +145,7 @@ def _read_optional(inputs: Inputs, given: External) -> Maybe:
 
 def start(t: Tracer, pipeline: pipelines.Pipeline) -> Cursor:
     dataset.use(pipeline, t.builder.location)
-    cursor = Cursor(pipeline.device, signatures.of(t, pipeline), None)
+    cursor = Cursor(pipeline.device, signatures.of(t, pipeline), None, names=pipeline.names_read(t))
     real = pipelines.handle(t, pipeline, cursor.copied)
     [cursor.handle] = _tied("iter", cursor.device, lambda _: lambda ds: [Iterator(ds)], [real], [HANDLE])
     return cursor
@@ -169,7 +170,7 @@ def _start_in_session(t: Tracer, graph: Graph, pipeline: Any) -> Cursor:
 
 
 def advance(t: Tracer, cursor: Cursor) -> Maybe:
-    closures.require_current(t, cursor.copied)
+    closures.require_current(t, cursor.copied, cursor.source.names_read(t) if cursor.source else cursor.names)
     if (signature := cursor.signature) is None:
         find = lambda: signatures.of(t, cursor.source, may_look=False)  # noqa: E731
         signature = signatures.or_look(t, find, cursor.origin)

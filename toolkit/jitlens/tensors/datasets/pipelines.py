@@ -100,6 +100,11 @@ class Pipeline(Wrapper):
     def apply(self, t: Tracer, element: Any) -> Any:
         return calls.call(t, self.function(t), element if type(element) is tuple else (element,), {})
 
+    def names_read(self, t: Tracer) -> frozenset[str]:
+        """What the functions of all its stages may read."""
+        found = (p.names_read(t) if isinstance(p, Pipeline) else closures.names_read(t, p, set()) for p in self.parts)
+        return frozenset().union(*found)
+
     @contextmanager
     def placing(self, t: Tracer) -> Iterator[None]:
         """Keep the ops of the body with this dataset."""

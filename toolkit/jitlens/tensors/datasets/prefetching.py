@@ -5,9 +5,11 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn
+
+import numpy as np
 
 from jitlens import settings
 from jitlens.counters import count
@@ -30,7 +32,7 @@ def ahead(elements: Iterator[Any], size: int, source: str, target: str) -> Itera
     producer = _Producer(elements, size, source, target)
     del elements  # they have to end in the thread that runs them
     thread = threading.Thread(
-        target=copy_context().run, args=[producer.run], name="jitlens-prefetch", daemon=True
+        target=_context().run, args=[producer.run], name="jitlens-prefetch", daemon=True
     )
     thread.start()
     try:
@@ -40,6 +42,13 @@ def ahead(elements: Iterator[Any], size: int, source: str, target: str) -> Itera
         producer.stop()
         if thread is not threading.current_thread():  # the garbage collector may get here in any thread
             thread.join(_PATIENCE)
+
+
+def _context() -> Context:
+    """The caller's, without its Trace and its handler of floating-point errors. Either may hold the iterator."""
+    modes: Any = {kind: "warn" for kind, mode in np.geterr().items() if mode in ("call", "log")}
+    with settings.watching(None, {}), np.errstate(call=None, **modes):
+        return copy_context()
 
 
 class _Producer:
@@ -52,8 +61,7 @@ class _Producer:
 
     def run(self) -> None:
         try:
-            with settings.watching(None, {}):  # a Trace records only its own thread
-                within(self._source, self._produce)
+            within(self._source, self._produce)
             self._ready.put(None)
         except BaseException as error:
             self._ready.put(partial(_raise, error))
