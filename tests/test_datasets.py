@@ -425,6 +425,20 @@ def test_python_code_in_a_pipeline_runs_once_for_each_element(is_strict):
     assert sorted(map(str, log)) == [*"000011112222"]
 
 
+def test_a_signature_spares_the_look_at_a_generator():
+    def source():
+        yield from ([len(str(k))] * k for k in (0, 2))
+
+    def total():
+        ds = Dataset.from_generator(source, output_signature=jl.Spec((None,), "float32"))
+        return ds.reduce(np.float32(0), lambda s, x: s + x.sum())
+
+    trace = jl.trace(total)
+    assert plain(trace.result) == plain(np.float32(2)) and not trace.python_lines
+    with pytest.raises(jl.TraceError, match="output_signature"):
+        strict(lambda: next(iter(Dataset.from_generator(source))))()
+
+
 def test_a_generator_is_held_to_its_signature():
     ds = Dataset.from_generator(lambda: [(1, 2), (3, 4), (5, 6.5)], ("float32", "uint8"))
     assert plain(next(iter(ds))) == plain((np.float32(1), np.uint8(2)))
@@ -526,7 +540,8 @@ def test_threads_share_an_iterator():
 
 def test_a_graph_feeds_an_iterator_only_to_start_it(acc):
     with jl.Graph() as g:
-        n, scale = jl.placeholder((), "int64"), jl.placeholder((None,))
+        n = jl.placeholder((), "int64")
+        scale = jl.placeholder((None,))
         offset = jl.constant([1.0])
         ds = Dataset.range(n).filter(lambda x: x != n - 2).map(lambda x: x * scale + offset)
         iterator = iter(ds.prefetch_to_device(acc).map(lambda x: x - scale))
@@ -541,20 +556,20 @@ def test_a_graph_feeds_an_iterator_only_to_start_it(acc):
         assert s.run(total, {n: 4, scale: [2, 3]}) == 26
 
 
-def test_cond_and_while_loop_in_a_graph(acc):
+@pytest.mark.parametrize("on_host", [True, False])
+def test_cond_and_while_loop_in_a_graph(on_host, acc):
     real = Dataset.range(10).map(lambda x: x + 1)
-    for device in ("cpu", acc):
-        with jl.Graph() as g, jl.device(device):
-            pred, x = jl.placeholder((), "bool"), jl.placeholder((2,))
-            both = jl.cond(pred, lambda: {"a": x + 1, "b": 1}, lambda: {"b": 2, "a": x})
-            first = next(iter(jl.cond(pred, lambda: real.map(lambda v: v * 5), lambda: real)))
-            iterator = iter(real)
-            count, total = jl.while_loop(lambda i, s: i < 3, lambda i, s: (i + 1, s + next(iterator)), (0, x))
-        with jl.Session(g) as s:
-            found = [s.run(both, {pred: p, x: [1, 2]}) for p in (True, False)]
-            assert [(f["a"].tolist(), f["b"]) for f in found] == [([2, 3], 1), ([1, 2], 2)]
-            assert s.run(first, {pred: True}) == 5
-            assert [s.run([count, total], {x: [0, 1]})[1].tolist() for _ in range(2)] == [[6, 7], [15, 16]]
+    with jl.Graph() as g, jl.device(CPU if on_host else acc):
+        pred, x = jl.placeholder((), "bool"), jl.placeholder((2,))
+        both = jl.cond(pred, lambda: {"a": x + 1, "b": 1}, lambda: {"b": 2, "a": x})
+        first = next(iter(jl.cond(pred, lambda: real.map(lambda v: v * 5), lambda: real)))
+        iterator = iter(real)
+        count, total = jl.while_loop(lambda i, s: i < 3, lambda i, s: (i + 1, s + next(iterator)), (0, x))
+    with jl.Session(g) as s:
+        found = [s.run(both, {pred: p, x: [1, 2]}) for p in (True, False)]
+        assert [(f["a"].tolist(), f["b"]) for f in found] == [([2, 3], 1), ([1, 2], 2)]
+        assert s.run(first, {pred: True}) == 5
+        assert [s.run([count, total], {x: [0, 1]})[1].tolist() for _ in range(2)] == [[6, 7], [15, 16]]
 
 
 def test_a_python_loop_over_a_dataset_in_a_graph_is_refused():

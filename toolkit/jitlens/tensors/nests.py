@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from jitlens.errors import InvalidArgumentError, WouldRaise
+from jitlens.tensors.specs import Spec
 from jitlens.tracing import containers, guards, iteration
 from jitlens.tracing.inputs import Inputs, reads
 from jitlens.tracing.rules import intrinsic
@@ -34,7 +35,7 @@ LEAF = Structure()
 
 
 def flatten(value: Any, lists: bool = False) -> tuple[Structure, tuple[Any, ...]]:
-    """Without `lists`, a list is a leaf."""
+    """A `Spec` is a leaf, and without `lists` so is a list."""
     return _flatten(_entries, value, lists)
 
 
@@ -54,7 +55,7 @@ def _entries(value: Any) -> tuple[type, dict[Any, Any]] | None:
 
 
 def _flatten(entries: Entries, value: Any, lists: bool) -> tuple[Structure, tuple[Any, ...]]:
-    if not lists and kind_of(value) is list or (found := entries(value)) is None:
+    if kind_of(value) in (Spec, None if lists else list) or (found := entries(value)) is None:
         return LEAF, (value,)
     parts = {key: _flatten(entries, part, lists) for key, part in found[1].items()}
     structure = Structure(found[0], tuple((key, part[0]) for key, part in parts.items()))

@@ -83,7 +83,9 @@ def names_read(t: Tracer, function: Any, seen: set[int]) -> set[str]:
         code = function.__code__
         names = {name for inner in (code, *source.nested_code(code)) for name in inner.co_names}
         others = [function.__globals__.get(name) for name in names]
-        others += [guards.Contents("", guards.fixed("", c), None).load(()) for c in function.__closure__ or ()]
+        others += [
+            guards.Contents("", guards.fixed("", c), None).load(()) for c in function.__closure__ or ()
+        ]
         names.update(code.co_freevars)
     elif isinstance(function, (partial, MethodType)):
         others = [getattr(function, name, None) for name in ("__wrapped__", "__func__", "func")]

@@ -123,7 +123,9 @@ def trace(
                 continue
         else:
             _outline_helpers(t.builder.graph)
-            return Traced(t.inputs.guards, t.builder.graph, t.inputs.loaders())
+            traced = Traced(t.inputs.guards, t.builder.graph, t.inputs.loaders())
+            vars(t).clear()  # its cycles would keep the arguments, such as an iterator with its thread
+            return traced
         break
     refusal.location = refusal.location or location
     refusal.transient |= t.inputs.has_exotic_array

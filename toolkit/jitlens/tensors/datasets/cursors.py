@@ -47,7 +47,9 @@ class Cursor(Wrapper):
     kind = Iterator
 
     def take_apart(self) -> tuple[Hashable, tuple[Any, ...]]:
-        return (self, ()) if self.handle is None else ((self.device, self.signature, self.names), (self.handle,))
+        return (
+            (self, ()) if self.handle is None else ((self.device, self.signature, self.names), (self.handle,))
+        )
 
     @classmethod
     def put_together(cls, key: Any, parts: list[Any]) -> Cursor:
@@ -85,8 +87,8 @@ class Cursor(Wrapper):
         return _tied(name, self.device, on_device, [real], types)
 
 
-def _tied(name: str, device: str, on_device: Any, operands: Any, types: Any, colocated: bool = True) -> Any:
-    attrs: dict[str, Any] = {"on_device": on_device, "constraint": device, "colocated": colocated}
+def _tied(name: str, device: str, on_device: Any, operands: Any, types: Any, **more: Any) -> list[Value]:
+    attrs = {"on_device": on_device, "constraint": device, "colocated": True, **more}
     return effects.custom_call(name, None, operands, types, effect=True, **attrs)
 
 
@@ -147,7 +149,10 @@ def start(t: Tracer, pipeline: pipelines.Pipeline) -> Cursor:
     dataset.use(pipeline, t.builder.location)
     cursor = Cursor(pipeline.device, signatures.of(t, pipeline), None, names=pipeline.names_read(t))
     real = pipelines.handle(t, pipeline, cursor.copied)
-    [cursor.handle] = _tied("iter", cursor.device, lambda _: lambda ds: [Iterator(ds)], [real], [HANDLE])
+    why = {} if pipeline.is_repeatable else {"unrepeatable": "its dataset calls Python code, or shuffles"}
+    [cursor.handle] = _tied(
+        "iter", cursor.device, lambda _: lambda ds: [Iterator(ds)], [real], [HANDLE], **why
+    )
     return cursor
 
 
@@ -163,9 +168,13 @@ def _start_in_session(t: Tracer, graph: Graph, pipeline: Any) -> Cursor:
 
     # The session's state is a handle too, but it ties nothing together.
     operands = [graph.state, t.flow.dispatch(lambda plain: pipelines.handle(t, plain, []), pipeline)]
-    started = Made(NoneType, _tied("initializer", device, lambda _: restart, operands, [HANDLE], False)[0])
+    started = Made(
+        NoneType, _tied("initializer", device, lambda _: restart, operands, [HANDLE], colocated=False)[0]
+    )
     graph.run_once(key, started)
-    [handle] = _tied("iter", device, lambda _: lambda state: [state[key]], [graph.state], [HANDLE], False)
+    [handle] = _tied(
+        "iter", device, lambda _: lambda state: [state[key]], [graph.state], [HANDLE], colocated=False
+    )
     return Cursor(device, signature, handle, initializer=started)
 
 

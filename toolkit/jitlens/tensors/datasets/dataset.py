@@ -284,6 +284,8 @@ class Optional:
     """An element, or nothing."""
 
     __slots__ = ("__weakref__", "_leaves", "_structure", "device")
+    _structure: nests.Structure | None
+    _leaves: tuple[Tensor, ...]
 
     def __init__(self, element: Any, device: str) -> None:
         self.device = device

@@ -13,6 +13,7 @@ from jitlens.errors import InvalidArgumentError
 from jitlens.placement import devices
 from jitlens.tensors import nests, operations, tensor
 from jitlens.tensors.eager import OPEN_GRAPH
+from jitlens.tensors.specs import Spec
 from jitlens.tensors.tensor import Tensor
 
 Shape = tuple[int | None, ...]
@@ -85,7 +86,7 @@ def declared(specs: Any) -> Signature | None:
 def declared_leaf(spec: Any) -> tuple[np.dtype, Shape | None]:
     if isinstance(spec, (str, type, np.dtype)):
         return np.dtype(spec), None
-    if not (hasattr(spec, "shape") and hasattr(spec, "dtype")):
+    if not isinstance(spec, Spec):
         raise TypeError(f"An output signature is made of `jl.Spec`s or dtypes, not of {spec!r:.60}.")
     shape = None if spec.shape is None else tuple(n if isinstance(n, int) else None for n in spec.shape)
     return np.dtype(spec.dtype), shape

@@ -20,6 +20,7 @@ from jitlens.tensors import nests, traced
 from jitlens.tensors.datasets import dataset, elements, loops, outlining, signatures
 from jitlens.tensors.datasets.dataset import Dataset
 from jitlens.tensors.graphs import Callback, graph_of
+from jitlens.tensors.specs import Spec, bounded
 from jitlens.tracing import calls, closures, guards, operators, rules, scopes
 from jitlens.tracing.boxes import Boxed
 from jitlens.tracing.inputs import Inputs, reads
@@ -35,8 +36,10 @@ from jitlens.tracing.values import (
     Symbolic,
     Wrapper,
     evaluate,
+    retuple,
 )
 
+_PURE_STAGES = ("range", "from_slices", "zip", "batch", "take", "repeat", "prefetch")
 _SHAPING_PARTS = {"batch": (1, 2), "range": (2,)}  # these are compiled in, as shapes are
 
 
@@ -100,9 +103,18 @@ class Pipeline(Wrapper):
     def apply(self, t: Tracer, element: Any) -> Any:
         return calls.call(t, self.function(t), element if type(element) is tuple else (element,), {})
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a pass over the real dataset leaves no trace, so that measuring may make more."""
+        sources = (part for part in self.parts if isinstance(part, Pipeline))
+        return self.stage in _PURE_STAGES and all(source.is_repeatable for source in sources)
+
     def names_read(self, t: Tracer) -> frozenset[str]:
         """What the functions of all its stages may read."""
-        found = (p.names_read(t) if isinstance(p, Pipeline) else closures.names_read(t, p, set()) for p in self.parts)
+        found = (
+            p.names_read(t) if isinstance(p, Pipeline) else closures.names_read(t, p, set())
+            for p in self.parts
+        )
         return frozenset().union(*found)
 
     @contextmanager
@@ -190,12 +202,18 @@ intrinsic(dataset.one_device)(lambda t, name: evaluate(dataset.one_device, t.con
 intrinsic(dataset.common_device)(lambda t, datasets: dataset.common_device(datasets))
 
 
+rules.pure(Spec, bounded)
+
+
 @intrinsic(elements.declared)
 def _declared(t: Tracer, specs: Any) -> Any:
+    def constant(thing: Any) -> Any:
+        if isinstance(thing, tuple):
+            return retuple(thing, map(constant, thing))
+        return t.constant(thing, "the output signature")
+
     structure, leaves = nests.flatten_traced(t, specs)
-    real = [
-        t.inputs.pin(s.source) if isinstance(s, External) else t.constant(s, "a signature") for s in leaves
-    ]
+    real = map(constant, leaves)
     return evaluate(elements.declared, nests.unflatten(structure, real))
 
 

@@ -47,7 +47,7 @@ def ahead(elements: Iterator[Any], size: int, source: str, target: str) -> Itera
 def _context() -> Context:
     """The caller's, without its Trace and its handler of floating-point errors. Either may hold the iterator."""
     modes: Any = {kind: "warn" for kind, mode in np.geterr().items() if mode in ("call", "log")}
-    with settings.watching(None, {}), np.errstate(call=None, **modes):
+    with settings.watching(None, {}), np.errstate(**modes | {"call": None}):
         return copy_context()
 
 

@@ -108,7 +108,7 @@ def _of_element(t: Tracer, element: Any) -> Signature:
     structure, leaves = nests.flatten_traced(t, element)
     if any(isinstance(leaf, Either) for leaf in leaves):
         raise Untraceable(*_VARYING)
-    types = []
+    types: list[Any] = []
     for leaf in leaves:
         options = leaf.value.options.values() if isinstance(leaf.value, Either) else [leaf.value]
         kinds = [(v.dtype, tuple(n if isinstance(n, int) else None for n in v.shape)) for v in options]
