@@ -68,7 +68,11 @@ class Outside:
         return self.__qualname__ if pickling.is_importable(self) else self._by_value()
 
     def _by_value(self) -> Any:
-        return Outside, (*map(_parcel, (self.function, self.result)), self.constants)
+        """The function is in the state, because it may call this very object."""
+        return object.__new__, (Outside,), (*map(_parcel, (self.function, self.result)), self.constants)
+
+    def __setstate__(self, state: Any) -> None:
+        Outside.__init__(self, *state)
 
     def arguments(
         self, args: Any, kwargs: Any, constant: Callable[[Any], Any], operand: Callable[[Any], Any]
