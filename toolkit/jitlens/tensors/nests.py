@@ -9,6 +9,7 @@ from typing import Any
 
 from jitlens.errors import InvalidArgumentError, WouldRaise
 from jitlens.tensors.specs import Spec
+from jitlens.tensors.tensor import Tensor
 from jitlens.tracing import containers, guards, iteration
 from jitlens.tracing.inputs import Inputs, reads
 from jitlens.tracing.rules import intrinsic
@@ -41,10 +42,14 @@ def flatten(value: Any, lists: bool = False) -> tuple[Structure, tuple[Any, ...]
 
 def leaves_as(structure: Structure, value: Any, what: str) -> tuple[Any, ...]:
     """The leaves of a value that has to have `structure`. A list will do for a tuple, and keys may come in any order."""
+    if structure.kind is None and type(value) is Tensor:
+        return (value,)
     return _leaves_as(_entries, structure, value, what)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    if structure.kind is None:
+        return next(iter(leaves))
     return _build(lambda kind, contents: kind(contents), structure, iter(leaves))
 
 

@@ -92,6 +92,7 @@ def _traced(t: Tracer, pipeline: pipelines.Pipeline, may_look: bool) -> Signatur
         try:
             run = lambda _: iteration.for_each(t, calls.call(t, function, tuple(args), {}), note)  # noqa: E731
             block = outlining.aside(t, SCALAR, HOST, run)
+            found[:] = [_merged(found or [SCALAR])]
         except Untraceable as refusal:
             refusal.remedy = "Give `from_generator` an `output_signature` of `jl.Spec`s."
             raise

@@ -72,7 +72,7 @@ def fold(source: Dataset, initial: Any, function: Callable[[Any, Any], Any]) -> 
     structure, leaves = nests.flatten(tensors(initial, source.device))
     for element in elements(source):
         state = function(nests.unflatten(structure, leaves), element)
-        leaves = tensors(nests.leaves_as(structure, state, "The state of `reduce`"), source.device)
+        leaves = nests.leaves_as(structure, tensors(state, source.device), "The state of `reduce`")
     return nests.unflatten(structure, leaves)
 
 
