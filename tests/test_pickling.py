@@ -169,6 +169,14 @@ def test_outside_functions_travel_with_their_callers(pickler, compiled):
     assert len(compiled) == 1
 
 
+def test_an_outside_function_that_calls_itself():
+    @jl.outside(result=lambda x, depth: x, constants=("depth",))
+    def raised(x, depth=2):
+        return x if depth == 0 else raised(x + 1, depth - 1)
+
+    assert np.array_equal(travel(raised)(X), X + 2)
+
+
 STATEFUL = """
 calls, total, rng = 0, np.zeros(6), np.random.default_rng(1)
 def count():
