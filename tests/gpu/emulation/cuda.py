@@ -250,17 +250,17 @@ def _compile(prog, options):
         f"EXPORT({name})\n" for name in re.findall(r"__launch_bounds__\(\d+\) (\w+)\(", prog.source)
     )
     command = ["g++", *_FLAGS, "-include", HERE / "kernel.h", "-x", "c++", "-", "-o", prog.path]
-    command += ["-x", "none", _machine().folder / "threads.so", "-lm"]
+    command += ["-x", "none", _machine().folder / "threads.so", "-lm", "-lgcc"]
     done = subprocess.run(command, input=prog.source + exports, capture_output=True, text=True)
     prog.log = done.stderr
     counts["compilations"] += 1
     if done.returncode:
         raise NVRTCError("NVRTC_ERROR_COMPILATION")
     for observe in observers:
-        observe(prog.source, options)
+        observe(prog.source)
 
 
-observers = []  # each is called with every source that is compiled, and NVRTC's options
+observers = []  # each is called with every source that is compiled
 nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,
     createProgram=lambda src, name, headers, include_names: SimpleNamespace(source=src),

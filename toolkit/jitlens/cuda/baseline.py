@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,13 @@ from typing import Any
 import numpy as np
 
 from jitlens.placement import devices
+
+
+def _is_users(module: str | None) -> bool:
+    """Whether a module is neither Python's own nor installed."""
+    package = (module or "").partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package not in (*sys.stdlib_module_names, "jitlens") and "-packages" not in file
 
 
 class Port:
@@ -45,19 +53,24 @@ class Port:
                 if isinstance(thing, ModuleType)
                 else getattr(twin, getattr(thing, "__name__", ""), thing)
             )
-        is_users = isinstance(thing, FunctionType) and "site-packages" not in thing.__code__.co_filename
-        return self._function(thing) if is_users else thing
+        if isinstance(thing, FunctionType):
+            return self._function(thing) if _is_users(module) else thing
+        if _is_users(type(thing).__module__) and hasattr(thing, "__dict__"):
+            self._made[id(thing)] = thing, (own := copy.copy(thing))
+            vars(own).update(self._ported(vars(thing)))
+            return own
+        return thing
 
     def _function(self, function: FunctionType) -> FunctionType:
         names, cells = dict(function.__globals__), tuple(CellType() for _ in function.__closure__ or ())
-        copy = FunctionType(function.__code__, names, function.__name__, None, cells)
-        self._made[id(function)] = function, copy
-        copy.__defaults__, copy.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
+        own = FunctionType(function.__code__, names, function.__name__, None, cells)
+        self._made[id(function)] = function, own
+        own.__defaults__, own.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
         names.update(self.namespace(function.__code__, function.__globals__))
-        for own, cell in zip(cells, function.__closure__ or ()):
+        for new, cell in zip(cells, function.__closure__ or ()):
             with suppress(ValueError):  # it is empty
-                own.cell_contents = self(cell.cell_contents)
-        return copy
+                new.cell_contents = self(cell.cell_contents)
+        return own
 
     def namespace(self, code: Any, names: dict[str, Any]) -> dict[str, Any]:
         """The globals that `code` may read."""

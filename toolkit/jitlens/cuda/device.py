@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitlens.cuda.memory import packed
 from jitlens.placement import devices
 
 if TYPE_CHECKING:
@@ -35,10 +36,6 @@ def present() -> list[str]:
 
 def _memory_order(array: Any) -> list[int]:
     return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-
-
-def _restored(array: Any, order: list[int]) -> Any:
-    return array if order == sorted(order) else array.transpose([order.index(a) for a in range(len(order))])
 
 
 class Gpu(devices.Device):
@@ -107,23 +104,22 @@ class Gpu(devices.Device):
 
     def upload(self, array: np.ndarray, out: Any = None) -> Any:
         order = _memory_order(array if out is None else out)
-        source = array.transpose(order)
+        if out is None:
+            out = self.empty(array.shape, array.dtype, packed(array.shape, order, array.itemsize)[0])
+        source, target = array.transpose(order), out.transpose(order)
         with self.current():
-            target = None if out is None else out.transpose(order)
-            direct = target is not None and target.flags.c_contiguous
-            dense: Any = target if direct else self.xp.empty(source.shape, array.dtype)
-            dense.set(source)
-            if target is not None and not direct:
+            if target.flags.c_contiguous:
+                target.set(source)
+            else:
+                (dense := self.xp.empty(source.shape, array.dtype)).set(source)
                 self.xp.copyto(target, dense)
             self.synchronize()  # the copy from a pinned array is still under way
-        return _restored(dense, order) if out is None else out
+        return out
 
     def download(self, array: Any, out: np.ndarray | None = None) -> np.ndarray:
         order = _memory_order(array if out is None else out)
         if out is None:
-            out = np.empty_like(
-                _restored(np.empty([array.shape[axis] for axis in order], array.dtype), order)
-            )
+            out = np.ndarray(array.shape, array.dtype, strides=packed(array.shape, order, array.itemsize)[0])
         target = out.transpose(order)
         with self.current():
             if target.flags.c_contiguous:

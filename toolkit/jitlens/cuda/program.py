@@ -28,9 +28,21 @@ from jitlens.ir.graph import (
     Scalar,
     Trait,
     Value,
+    copy_values,
     free_values,
 )
 from jitlens.ops import effects, indexing, memory, reductions
+
+
+def _copy(original: Graph) -> Graph:
+    """The size of a partition's input may be computed inside it."""
+    graph = original.copy()
+    values = {
+        a: b for old, new in zip(original.walk(), graph.walk()) for a, b in zip(old.results, new.results)
+    }
+    for param in graph.body.params:
+        param.type = copy_values([param], values)[0].type
+    return graph
 
 
 def _has_kernel(op: Op) -> bool:
@@ -47,7 +59,7 @@ class Program:
     """Making one needs no GPU, and compiles nothing."""
 
     def __init__(self, graph: Graph, options: Mapping[str, Any]) -> None:
-        self.graph = graph = graph.copy()
+        self.graph = graph = _copy(graph)
         self._aliases = Aliases(graph)
         forms.adopt(graph)
         steps.read_tables_on_host(graph, self._aliases)

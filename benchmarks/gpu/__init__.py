@@ -1,0 +1,1 @@
+"""jitlens on a GPU beside plain CuPy, JAX and torch.compile. `scripts/gpu` runs it."""
