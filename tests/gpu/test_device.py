@@ -145,3 +145,24 @@ def test_the_source_of_several_regions_is_one_unit_that_nvrtc_compiles(nvrtc):
     trace = jl.trace(two_regions, numbers((40, 40)))
     assert len(trace.regions) > 1 and "#include" not in trace.ir("cuda")
     assert driver.compile_source(nvrtc, trace.ir("cuda"), "90", False).startswith(b"\x7fELF")
+
+
+def test_eager_ops_keep_numpys_meaning_where_cupy_does_not(gpu):
+    tiny = np.float32([[1e-44, 2e-39, 1], [3, 4, 5]])
+    with jl.device("gpu:0"):
+        t, k = jl.constant(tiny), jl.constant([0, 3, -1])
+        results = t + t, t * 0.5, t.T / t[:, 0], t > 0, np.maximum.accumulate(t), t[k % 2, 1:], k**2
+    assert {result.device for result in results} == {"gpu:0"}
+    with np.errstate(over="ignore"):
+        expected = tiny + tiny, tiny * 0.5, tiny.T / tiny[:, 0], tiny > 0, np.maximum.accumulate(tiny)
+    np.testing.assert_equal([r.numpy() for r in results], [*expected, tiny[[0, 1, 1], 1:], [0, 9, 1]])
+    for wrong in (
+        lambda: t[:, k],
+        lambda: t[[0, -3]],
+        lambda: np.take(t, k * 2),
+        lambda: np.take(t, k, axis=1),
+    ):
+        with pytest.raises(IndexError, match="out of bounds"):
+            wrong()
+    with pytest.raises(ValueError, match="negative integer powers"):
+        k**k

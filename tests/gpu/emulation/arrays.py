@@ -138,10 +138,36 @@ def apply(function, /, *args, **kwargs):
     args, kwargs = unwrap(args), {name: unwrap(value) for name, value in kwargs.items()}
     with cuda.lock, np.errstate(all="ignore"):
         cuda.get_current_stream()._drain()
-        return wrap(function(*args, **kwargs))
+        try:
+            return wrap(function(*args, **kwargs))
+        finally:
+            given.clear()  # the functions above are in a cycle, which would keep these arrays alive
+
+
+def _ufunc(ufunc):
+    """CuPy has these methods for a few ufuncs only, and its kernels flush float32 subnormals."""
+
+    def flushed(*args, **kwargs):
+        result = ufunc(*args, **kwargs)
+        if isinstance(result, np.ndarray) and result.dtype == np.float32:
+            result[abs(result) < np.finfo(np.float32).tiny] *= 0
+        return result
+
+    def method(name, supported, *args, **kwargs):
+        if ufunc not in supported:
+            raise NotImplementedError(f"`{ufunc.__name__}.{name}` is not supported yet")
+        return apply(getattr(ufunc, name), *args, **kwargs)
+
+    own = functools.partial(apply, flushed)
+    own.accumulate = functools.partial(method, "accumulate", (np.add, np.multiply))
+    own.reduce = functools.partial(method, "reduce", (np.add, np.multiply, np.maximum, np.minimum))
+    own.at, own.outer = (functools.partial(apply, getattr(ufunc, name)) for name in ("at", "outer"))
+    return own
 
 
 def like(numpy_module, name):
     """The attribute of CuPy that has this name in a module of NumPy."""
     found = getattr(numpy_module, name)
+    if isinstance(found, np.ufunc):
+        return _ufunc(found)
     return functools.partial(apply, found) if callable(found) and not isinstance(found, type) else found

@@ -40,7 +40,7 @@ def _copy(original: Graph) -> Graph:
     values = {
         a: b for old, new in zip(original.walk(), graph.walk()) for a, b in zip(old.results, new.results)
     }
-    for param in graph.body.params:
+    for param in (param for param in graph.body.params if param.is_array):
         param.type = copy_values([param], values)[0].type
     return graph
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -235,11 +235,13 @@ def _numpy_operation(function: Any) -> tuple[Operation, inspect.Signature | None
     path = [ufunc.__name__, name] if is_ufunc and ufunc is not function else [*module[1:], name]
 
     def kernel(device: Device) -> Any:
+        if device.xp is not np:
+            from jitlens.cuda import eager
+
+            return eager.kernel(device, function, path)
         if function is operator.pow:
-            return lambda a, b: (a if hasattr(a, "ndim") and a.ndim else device.xp.asarray(a)[()]) ** b
-        if device.xp is np or function is operator.getitem:
-            return function
-        return reduce(lambda owner, part: getattr(owner, part, None), path, device.xp)
+            return lambda a, b: (a if hasattr(a, "ndim") and a.ndim else np.asarray(a)[()]) ** b
+        return function
 
     is_operator, signature = is_ufunc or module[0] == "_operator", None
     with suppress(ValueError):  # older releases of NumPy give some functions no signature
