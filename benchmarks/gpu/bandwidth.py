@@ -69,4 +69,4 @@ def measure(size: str) -> Iterator[tuple[str, float]]:
         call = partial(jitlens.function(function, strict=True), *(a, b)[:reads])
         if not cupy.allclose(call(), function(*(a, b)[:reads]), rtol=1e-4, atol=1e-5):
             raise Mismatch(f"{function.__name__} differs from CuPy's")
-        yield function.__name__, rate(call, reads + writes)
+        yield f"bandwidth: {function.__name__}", rate(call, reads + writes)

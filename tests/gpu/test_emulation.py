@@ -35,6 +35,7 @@ def test_the_stand_in_has_the_signatures_of_the_installed_cupy():
     pairs += [(getattr(cuda.nvrtc, name), getattr(real.cuda.nvrtc, name)) for name in NVRTC]
     pairs += [(item, getattr(real.cuda.runtime, name)) for name, item in vars(cuda.runtime).items()]
     pairs += [pair for name in CLASSES for pair in methods(getattr(cuda, name), getattr(real.cuda, name))]
+    pairs += methods(arrays.Generator, real.random.Generator)
     for ours, theirs in [*pairs, *methods(arrays.ndarray, real.ndarray)]:
         assert parameters(theirs)[: len(parameters(ours))] == parameters(ours), theirs
     assert not [name for name in vars(arrays.ndarray) if name[0] != "_" and not hasattr(real.ndarray, name)]

@@ -33,6 +33,7 @@ cupy = _module(
     ndarray=arrays.ndarray,
     asnumpy=lambda a: a.get() if isinstance(a, arrays.ndarray) else np.asarray(a),
     may_share_memory=lambda a, b: np.may_share_memory(a._host, b._host),
+    random=_module("cupy.random", None, default_rng=arrays.Generator),
     linalg=_module("cupy.linalg", np.linalg),
     fft=_module("cupy.fft", np.fft),
 )

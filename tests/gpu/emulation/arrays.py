@@ -160,9 +160,26 @@ def _ufunc(ufunc):
 
     own = functools.partial(apply, flushed)
     own.accumulate = functools.partial(method, "accumulate", (np.add, np.multiply))
-    own.reduce = functools.partial(method, "reduce", (np.add, np.multiply, np.maximum, np.minimum))
+    own.reduce = functools.partial(method, "reduce", (np.add, np.multiply))
     own.at, own.outer = (functools.partial(apply, getattr(ufunc, name)) for name in ("at", "outer"))
     return own
+
+
+class Generator:
+    def __init__(self, seed=None):
+        self._rng = np.random.default_rng(seed)
+
+    def _draw(self, name, *args):
+        return apply(np.array, getattr(self._rng, name)(*args))
+
+    def random(self, size=None, dtype=np.float64):
+        return self._draw("random", size, dtype)
+
+    def standard_normal(self, size=None, dtype=np.float64):
+        return self._draw("standard_normal", size, dtype)
+
+    def integers(self, low, high=None, size=None, dtype=np.int64):
+        return self._draw("integers", low, high, size, dtype)
 
 
 def like(numpy_module, name):

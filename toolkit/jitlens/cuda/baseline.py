@@ -92,7 +92,8 @@ def prepared(call: Callable[[], Any], device: str) -> Callable[[], Any]:
         getattr(call, "keywords", {}),
     )
     if function is exec:
-        args = args[0], port.namespace(*args)
+        code, names = list(args)
+        args = code, port.namespace(code, names)
     else:
         function, args, keywords = port((function, args, keywords))
     gpu: Any = port.device

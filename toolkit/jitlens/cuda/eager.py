@@ -85,7 +85,7 @@ def _check_bounds(cupy: Any, function: Any, array: Any, key: Any, axis: Any = ..
 
 
 def _by_own_kernel(gpu: Any, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
-    """CuPy's kernels flush float32 subnormals to zero, and accept an integer's negative powers. None if neither matters."""
+    """None unless it matters that CuPy flushes float32 subnormals, and accepts an integer's negative powers."""
     cupy = gpu.xp
     arrays = [arg for arg in args if isinstance(arg, cupy.ndarray)]
     numbers = [arg for arg in args if type(arg) in PYTHON_TYPES or isinstance(arg, np.generic)]

@@ -204,6 +204,9 @@ class Trace:
         _check_stage(stage)
         if stage == "dot":
             return dot.to_dot([region.optimized for region in self.regions])
+        if stage == "cuda" and self.regions:
+            first, *more = ((region.optimized, region.variant.options) for region in self.regions)
+            return cuda.to_text(*first, *more)
         return "\n".join(region.ir(stage) for region in self.regions)
 
     def with_options(self, **changes: Any) -> Trace:
