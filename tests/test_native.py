@@ -352,3 +352,23 @@ def test_draws_wait_for_a_thread_that_fills_an_array(make):
     draw(rng, drawn[0])
     other.join()
     assert np.array_equal(np.sort(drawn, axis=None), np.sort(make(0).random(drawn.size)))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux to see the memory")
+def test_a_freed_result_is_used_again_and_soon_given_back():
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    compiled, x = jl.function(lambda x: x + 1, strict=True), np.ones(6_000_000)
+    kept, freed = compiled(x), compiled(x)
+    address, before = freed.ctypes.data, resident()
+    del freed
+    again = compiled(kept)
+    assert again.ctypes.data == address and (kept == 2).all() and (again == 3).all()
+    del again
+    for _ in range(500):
+        if resident() < before - x.nbytes / 2:
+            break
+        time.sleep(0.01)
+    assert resident() < before - x.nbytes / 2

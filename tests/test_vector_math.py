@@ -47,8 +47,9 @@ def samples(char):
         yield RNG.integers(0, 999, COUNT) * np.pi / 2 + sign * np.exp(RNG.uniform(-30, -1, COUNT))
         yield np.where(RNG.random(COUNT) < 0.1, RNG.choice(EDGES, COUNT), RNG.uniform(-1, 1, COUNT))
 
-    if char == "d":
-        return list(real())
+    if char != "D":
+        with np.errstate(all="ignore"):
+            return [x.astype(char) for x in real()]
     return [np.stack(parts, 1).view(complex)[:, 0].copy() for parts in zip(real(), real())]
 
 

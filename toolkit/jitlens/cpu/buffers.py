@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.cpu import abi
+from jitlens.cpu import abi, spares
 from jitlens.cpu.llvm import FALSE, NULL, TRUE, Function, Module, Reg, pointer, reg
 from jitlens.loops.schedule import LAZY_ZEROS
 
@@ -81,11 +81,18 @@ def _blocks(module: Module) -> None:
     f = module.function("jl_new_block", "ptr", {"size": "i64", "zeroed": "i1"})
     size, zeroed = f.params
     memory, total = f.variable("ptr"), f.add(size, 2 * HEADER)
-    f.either(
-        zeroed,
-        lambda: memory.set(f.call("ptr", "PyMem_RawCalloc", total, 1)),
-        lambda: memory.set(f.call("ptr", "PyMem_RawMalloc", total)),
-    )
+    memory.set(NULL)
+    with f.when(f.compare("sge", size, spares.LEAST)):
+        with f.when(f.negate(zeroed)):
+            memory.set(f.call("ptr", "jl_take_spare", size))
+        with f.when(f.compare("eq", memory.get(), NULL)):
+            f.call("void", "jl_free_spares", size)
+    with f.when(is_new := f.compare("eq", memory.get(), NULL)):
+        f.either(
+            zeroed,
+            lambda: memory.set(f.call("ptr", "PyMem_RawCalloc", total, 1)),
+            lambda: memory.set(f.call("ptr", "PyMem_RawMalloc", total)),
+        )
     raw = memory.get()
     with f.when(f.compare("eq", raw, NULL)):
         f.ret(NULL)
@@ -94,7 +101,7 @@ def _blocks(module: Module) -> None:
     for field, value in {USES: 1, NEXT: 0, CAPACITY: size, OBJECT: 0, HOLDERS: 1, RAW: raw}.items():
         f.store(value, block, field)  # type: ignore[arg-type]
     if sys.platform == "linux":
-        with f.when(f.compare("sge", size, _HUGE)):  # huge pages, as NumPy asks for too
+        with f.when(is_new), f.when(f.compare("sge", size, _HUGE)):  # huge pages, as NumPy asks for too
             page = f.offset(raw, f.binary("and", f.sub(0, address), _PAGE - 1))
             f.call("i32", "madvise", page, f.sub(size, _PAGE), reg(14, "i32"))
     f.ret(block)
@@ -102,7 +109,10 @@ def _blocks(module: Module) -> None:
     f = module.function("jl_drop", "void", {"block": "ptr"})
     block = f.params[0]
     with f.when(f.compare("eq", _bump(f, block, HOLDERS, -1), 0)):
-        with f.when(f.compare("eq", f.load("i64", block, CAPACITY), FOREIGN)):
+        with f.when(f.compare("sge", capacity := f.load("i64", block, CAPACITY), spares.LEAST)):
+            f.call("void", "jl_keep_spare", f.load("ptr", block, RAW), capacity)
+            f.ret()
+        with f.when(f.compare("eq", capacity, FOREIGN)):
             f.call("void", "Py_DecRef", f.load("ptr", block, OBJECT))
         f.call("void", "PyMem_RawFree", f.load("ptr", block, RAW))
     f.ret()

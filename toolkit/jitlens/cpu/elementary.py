@@ -1,4 +1,4 @@
-"""Elementary functions of float64 vectors that have the bits of a good C library.
+"""Elementary functions of vectors that have the bits of a good C library.
 
 Such a library is wrong by little more than half a unit in the last place. So it rounds correctly unless the true value
 lies very near the middle between two floats. Each function here works out about ten more bits than fit, as a sum
@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -119,6 +119,14 @@ def _float(bits: Expr) -> Expr:
     return Expr("bits", F64, (bits,))
 
 
+def _signed(x: Expr) -> Expr:
+    return Expr("bits", np.dtype(f"i{x.dtype.itemsize}"), (x,))
+
+
+def _pattern(number: float, like: Expr) -> Any:
+    return like.dtype.type(number).view(_signed(like).dtype)
+
+
 def _abs(x: Expr) -> Expr:
     return call("fabs", x)
 
@@ -138,8 +146,8 @@ def _polynomial(x: Expr, *coefficients: float) -> Expr:
 
 def _within(lanes: Lanes, x: Expr, low: float, high: float) -> Expr:
     """`x` where its size is in this range, and a harmless number in the other lanes, which are hard."""
-    size = Expr("bits", I64, (_abs(x),))  # comparing floats would raise a flag for a signalling NaN
-    above, below = size >= np.float64(low).view(I64), size < np.float64(high).view(I64)
+    size = _signed(_abs(x))  # comparing floats would raise a flag for a signalling NaN
+    above, below = size >= _pattern(low, x), size < _pattern(high, x)
     return select(lanes.require(above & below if low else below), x, 0.5)
 
 
@@ -177,8 +185,32 @@ def _exp(lanes: Lanes, x: Expr, extra: Expr | None, margin: float) -> Expr:
 
 
 def exp(lanes: Lanes, x: Expr) -> list[Expr]:
-    x = _within(lanes, x, 0, 707)
-    return [_exp(lanes, select(_abs(x) < 2.0**-70, 0, x), None, 0.022)]
+    is_masked, x = _masked(lanes, x, 707)
+    return [select(is_masked, 0, _exp(lanes, select(_abs(x) < 2.0**-70, 0, x), None, 0.022))]
+
+
+def _masked(lanes: Lanes, x: Expr, limit: float) -> Pair:
+    """Where `x` is minus infinity, which is how a softmax masks its terms, and `x` for the other lanes."""
+    is_masked = _signed(x).eq(_pattern(-np.inf, x))
+    return is_masked, _within(lanes, select(is_masked, 0, x), 0, limit)
+
+
+def single_exp(lanes: Lanes, x: Expr) -> list[Expr]:
+    """NumPy has a vector loop for this, which spends most of its time on rare cases.
+
+    Its bits take its approximation: these are the coefficients that NumPy publishes in `npy_simd_data.h`.
+    """
+    is_masked, x = _masked(lanes, x, 87)
+    x = select(_abs(x) < 2.0**-40, 0, x)
+    shifted = _fma(x, math.log2(math.e), 1.5 * 2**23)
+    count = shifted - 1.5 * 2**23
+    rest = _fma(count, -1.42860677e-6, _fma(count, -6.93145752e-1, x))
+    above = (5.0827625e-4, 6.757897e-3, 5.114512e-2, 2.4736154e-1, 7.2576646e-1, 1)
+    below = (2.1595094e-2, -2.7423354e-1, 1)
+    top, bottom = (
+        reduce(lambda total, c: _fma(total, rest, c), map(x.like, side)) for side in (above, below)
+    )
+    return [select(is_masked, 0, Expr("bits", x.dtype, (_signed(top / bottom) + (_signed(shifted) << 23),)))]
 
 
 def _logarithm(lanes: Lanes, x: Expr) -> Pair:
@@ -314,4 +346,4 @@ def arccos(lanes: Lanes, x: Expr) -> list[Expr]:
 FUNCTIONS: dict[tuple[str, str], Callable[..., list[Expr]]] = {
     (function.__name__, "d"): function
     for function in (exp, log, power, sin, cos, arctan, arctan2, arcsin, arccos)
-} | {("exp", "D"): complex_exp}
+} | {("exp", "D"): complex_exp, ("exp", "f"): single_exp}

@@ -185,7 +185,7 @@ class Elements:
         f, first = self.f, reg(point.positions[address])
         if width == 1:
             return first
-        ramp = Reg(f"<{width} x i64>", f"<{', '.join(f'i64 {lane}' for lane in range(width))}>")
+        ramp = instructions.ramp(width)
         steps = f.binary(
             "mul", ramp, instructions.splat(f, reg(self.env.size(address.step(self.inner))), width)
         )

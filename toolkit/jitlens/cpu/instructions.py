@@ -51,6 +51,10 @@ def constant(value: np.generic, width: int = 1) -> Reg:
     return Reg(type_of(dtype, width), text if width == 1 else f"splat ({type_of(dtype)} {text})")
 
 
+def ramp(width: int) -> Reg:
+    return Reg(f"<{width} x i64>", f"<{', '.join(f'i64 {lane}' for lane in range(width))}>")
+
+
 def read(f: Function, dtype: np.dtype, address: Reg, width: int = 1, at: Int = 0) -> Reg:
     value = f.load(stored_type(dtype, width), address, at, dtype.itemsize)
     return f.op(type_of(dtype, width), f"icmp ne {value}, zeroinitializer") if dtype.kind == "b" else value
@@ -77,6 +81,18 @@ def concatenate(f: Function, vectors: Sequence[Reg]) -> Reg:
         return vectors[0]
     low, high = concatenate(f, vectors[: len(vectors) // 2]), concatenate(f, vectors[len(vectors) // 2 :])
     return shuffle(f, low, high, range(2 * width_of(low)))
+
+
+def columns(f: Function, dtype: np.dtype, rows: Sequence[Reg], at: Int = 0) -> list[Reg]:
+    """Reads 16 bytes of each row, and gives a vector for each column. Shuffles within 16 bytes are the cheap ones."""
+    count = 16 // dtype.itemsize
+    pieces = [f.load(stored_type(dtype, count), row, at, dtype.itemsize) for row in rows]
+    vectors, width = [concatenate(f, pieces[k::count]) for k in range(count)], len(rows)
+    low = [k - k % count + k % count // 2 + k % 2 * width for k in range(width)]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(vectors, vectors[count // 2 :])
+        vectors = [shuffle(f, a, b, [k + half for k in low]) for a, b in pairs for half in (0, count // 2)]
+    return vectors
 
 
 def interleave(f: Function, parts: Sequence[Reg]) -> Reg:

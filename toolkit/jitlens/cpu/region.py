@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from jitlens.cpu import abi, elements, instructions, kernels, scans
+from jitlens.cpu import abi, elements, instructions, kernels, products, scans
 from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
 from jitlens.cpu.rounds import Rounds
@@ -282,39 +280,7 @@ class RegionPrinter:
         state.spend(size)
 
     def _on_matmul(self, op: Op) -> None:
-        state, f, (a, b), out = self.state, self.f, op.operands, op.result
-        state.allocate(out, op)
-        work = state.size(product(out.shape) * a.shape[-1])
-        with f.when(f.compare("sgt", work, _RELEASES_GIL)):
-            state.release_gil()
-        batch = out.ndim - 2
-
-        def step(value: Value, axis: int) -> Int:
-            own = axis - out.ndim + value.ndim
-            return (
-                0
-                if own < 0 or value.shape[own] == 1 and axis < batch
-                else state.size(layout.strides(value)[own])
-            )
-
-        def products(axis: int, pointers: list[Reg]) -> None:
-            if axis < batch - 1:
-                with f.count(0, state.size(out.shape[axis])) as at:
-                    products(
-                        axis + 1,
-                        [f.offset(p, f.mul(at, step(v, axis))) for p, v in zip(pointers, (a, b, out))],
-                    )
-                return
-            sizes = [out.shape[axis] if batch else 1, *a.shape[-2:], b.shape[-1]]
-            steps = [step(v, axis) if batch else 0 for v in (a, b, out)] + [
-                step(v, k) for v in (a, b, out) for k in (batch, batch + 1)
-            ]
-            elements.call_numpy_loop(
-                f, np.matmul, [out.dtype] * 3, pointers, [state.size(n) for n in sizes], steps
-            )
-
-        products(0, [state.data(v) for v in (a, b, out)])
-        state.spend(f.div(work, 8))
+        products.print_product(self.state, op)
 
     def _on_lapack(self, op: Op) -> None:
         state, f, arrays = self.state, self.f, [*op.operands, op.result]
@@ -337,6 +303,7 @@ class RegionPrinter:
         state, f = self.state, self.f
         state.hold_gil()
         f.call("void", "jl_sweep", state.frame)
+        f.call("void", "jl_free_spares", 2**62)
         state.collect_flags(keep=self.warns)
         result = f.call(
             "ptr",

@@ -10,6 +10,7 @@ from typing import Any
 from jitlens.cpu import abi, buffers, machine
 from jitlens.cpu.llvm import NULL, Module, Reg, reg
 from jitlens.cpu.pool import Pool
+from jitlens.cpu.spares import Spares
 
 # The items of the list that a native entry gets as `self`.
 SCOPE, ON_MISS, CODE = range(3)
@@ -42,13 +43,15 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def support() -> Support:
-    module, pool = Module(), Pool()
+    module, pool, spares = Module(), Pool(), Spares()
     handler = buffers.define(module)
     pool.define(module)
+    spares.define(module)
     for add in (_enter, _python, _generator, _numpy_loop, _pairwise, _integers):
         add(module)
     library = machine.load(module, [function.name for function in module.functions], {})
     handler.allocator[1:] = [library[name] for name in buffers.HANDLER_ROUTINES]
+    spares.follow_forks(library["jl_free_spares"])
     pool.worker = library["jl_worker"]
     made = Support(
         library, pool, _MethodDef(b"compiled_region", library["jl_enter"], _FASTCALL_WITH_KEYWORDS)

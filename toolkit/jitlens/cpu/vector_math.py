@@ -141,7 +141,9 @@ def _exact(ufunc: np.ufunc, dtype: np.dtype, host: machine.Host) -> machine.Libr
         or (host.has_avx512 and key not in _SCALAR_WITH_AVX512)
     ):
         return None
-    library = _Loop(ufunc, dtype, elementary.FUNCTIONS[key], 8).load()
+    library = _Loop(
+        ufunc, dtype, elementary.FUNCTIONS[key], 8 if dtype.kind == "c" else 64 // dtype.itemsize
+    ).load()
     return library if _has_numpys_bits(library, ufunc, dtype) else None
 
 
@@ -149,6 +151,7 @@ def _has_numpys_bits(library: machine.Library, ufunc: np.ufunc, dtype: np.dtype)
     """Not every C library is that accurate, nor is every build of NumPy that simple."""
     count = 4096
     golden = np.arange(1.0, 2 * count + 1) * 0.6180339887498949 % 1
+    golden = golden.astype(expr.part_dtypes(dtype)[0]) * (40 if ufunc in (np.exp, np.sin, np.cos) else 1)
     inputs = [golden.view(dtype)[k : k + count] for k in range(ufunc.nin)]
     arrays = [*inputs, np.empty(count, dtype)]
     words = [

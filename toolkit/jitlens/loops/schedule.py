@@ -119,3 +119,7 @@ def cost(kernel: Op) -> Poly:
             (1 if access.is_unrolled(op) else weight(op)) + _MEMORY * stores
         )
     return total
+
+
+def product_cost(matmul: Op) -> Poly:
+    return product(matmul.result.shape) * matmul.operands[0].shape[-1] * (matmul.result.dtype.itemsize // 4)

@@ -10,6 +10,7 @@ from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import schedule
 from jitlens.loops.independence import Dependent, Trips
+from jitlens.ops import reductions
 from jitlens.passes.log import PassRecord
 
 _FEW_TRIPS = 4
@@ -25,6 +26,14 @@ def run(graph: Graph, log: PassRecord) -> None:
                     teams.setdefault(next((n for n in teams if n <= 2 * size <= 4 * n), size), []).append(op)
             for team in teams.values():
                 _decide(team, log)
+    for op in graph.walk():
+        if (
+            op.kind is reductions.MATMUL
+            and op.attrs.get("simd")
+            and not at_most(schedule.product_cost(op), schedule.THREADS_PAY)
+        ):
+            op.attrs["threads"] = True
+            log.rewrite(op, "threaded")
     if any(op.kind is FOR for op in graph.walk()):
         _thread_loops(graph.body, Aliases(graph), log)
 
@@ -67,6 +76,8 @@ def _likely_cost(op: Op) -> int:
         return sum(
             math.prod(_likely(poly(n)) for n in access.domain(o)) * (1 + schedule.weight(o)) for o in parts
         )
+    if op.kind is reductions.MATMUL:
+        return _likely(schedule.product_cost(op))
     trips = _trips(op) if op.kind is FOR else 100 if op.kind is LOOP else 1
     own = _elements(op) * schedule.FUEL + 2 * schedule.FUEL * schedule.weight(op)
     return own + trips * sum(_likely_cost(inner) for block in op.blocks for inner in block.ops)
@@ -85,6 +96,8 @@ def _elements(op: Op) -> int:
 
 
 def _is_serial(op: Op) -> bool:
+    if op.kind is reductions.MATMUL:
+        return at_most(schedule.product_cost(op), schedule.THREADS_PAY)
     roots = schedule.roots_of(op)
     return not _is_kernel(op) or any(schedule.rows_of(r).sharing is schedule.Sharing.SERIAL for r in roots)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitlens.ir.graph import Graph
 from jitlens.loops import schedule
+from jitlens.ops import reductions
 from jitlens.passes.log import PassRecord
 
 
@@ -14,3 +15,10 @@ def run(graph: Graph, log: PassRecord) -> None:
         else:
             op.attrs["simd"] = True
             log.rewrite(op, "vectorized")
+    for op in graph.walk():
+        if op.kind is reductions.MATMUL and op.result.dtype.kind == "f":
+            op.attrs["simd"] = True
+            log.rewrite(
+                op,
+                "computed tile by tile in vector registers, unless it is large enough for BLAS",
+            )
