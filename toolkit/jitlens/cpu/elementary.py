@@ -342,8 +342,19 @@ def arccos(lanes: Lanes, x: Expr) -> list[Expr]:
     return [_rounded(lanes, (high, fma(x, side_low, low)), 0.03)]
 
 
+def remainder(lanes: Lanes, a: Expr, b: Expr) -> list[Expr]:
+    """Exact but for one rounding, which is NumPy's too, unless the quotient was rounded up to an integer."""
+    is_zero, b = _signed(_abs(a)).eq(0), _within(lanes, b, 2.0**-40, 2.0**40)
+    a = select(is_zero, 0, _within(lanes, select(is_zero, 1, a), 2.0**-60, 2.0**60))
+    quotient = call("floor", a / b)
+    rest = fma(-quotient, b, a)
+    lanes.require((_abs(quotient) < 0.25 / np.finfo(a.dtype).eps) & (rest.eq(0) | ((rest < 0) ^ (b > 0))))
+    return [call("copysign", rest, b)]
+
+
 # By the ufunc's name and the type of its result.
 FUNCTIONS: dict[tuple[str, str], Callable[..., list[Expr]]] = {
     (function.__name__, "d"): function
     for function in (exp, log, power, sin, cos, arctan, arctan2, arcsin, arccos)
 } | {("exp", "D"): complex_exp, ("exp", "f"): single_exp}
+FUNCTIONS |= {("remainder", char): remainder for char in "fd"}

@@ -7,17 +7,18 @@ signalling instructions, and either would give warnings that NumPy does not give
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jitlens.cpu import abi, machine
 from jitlens.cpu.llvm import Function, Int, Reg, reg, vector
-from jitlens.loops.expr import Expr
+from jitlens.loops.expr import F32, F64, I32, I64, Expr
 
 _ROUNDING, _STRICT, _QUIET = (
     Reg("metadata", f'!"{text}"') for text in ("round.tonearest", "fpexcept.strict", "fpexcept.ignore")
 )
+_MAGIC = 1.5 * 2.0**52  # the low bits of this plus a small integer are that integer
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _SIGNED = {"div": "sdiv", "rem": "srem", "shr": "ashr", "lt": "slt", "le": "sle"}
 _UNSIGNED = {"div": "udiv", "rem": "urem", "shr": "lshr", "lt": "ult", "le": "ule"}
@@ -144,10 +145,73 @@ def emit(f: Function, e: Expr, args: Sequence[Reg], width: int = 1) -> Reg:
         )
     if source.kind == "f":
         return _floating(f, e, args, width)
+    if op in ("div", "rem") and width > 1 and e.args[1].op != "const":
+        quotient = _quotient(f, args[0], args[1], source, width)
+        return quotient if op == "div" else f.binary("sub", args[0], f.binary("mul", quotient, args[1]))
     name = (_SIGNED if source.kind == "i" else _UNSIGNED).get(op, op)
     if op == "neg":
         return f.op(type, f"sub {type} zeroinitializer, {args[0].text}")
     return f.op(type, f"{'icmp ' * (op in _FLOAT_COMPARISONS)}{name} {args[0]}, {args[1].text}")
+
+
+def apply(f: Function, op: str, dtype: np.dtype, *args: Reg) -> Reg:
+    """An instruction whose operands and result have one dtype."""
+    return emit(f, Expr(op, dtype, (Expr("given", dtype),) * len(args)), args, width_of(args[0]))
+
+
+def _all(f: Function, condition: str, value: Reg, bound: int) -> Reg:
+    width, kind = width_of(value), element_type(value)
+    lanes = f.op(vector("i1", width), f"icmp {condition} {value}, splat ({kind} {bound})")
+    return f.compare("eq", f.cast("bitcast", lanes, f"i{width}"), -1)
+
+
+def _mostly(
+    f: Function, is_usual: Reg, type: str, usual: Callable[[], Reg], otherwise: Callable[[], Reg]
+) -> Reg:
+    result = f.variable(type)
+    f.either(f.negate(is_usual), lambda: result.set(otherwise()), lambda: result.set(usual()), rarely=True)
+    return result.get()
+
+
+def _quotient(f: Function, a: Reg, b: Reg, dtype: np.dtype, width: int) -> Reg:
+    """No processor divides vectors of integers, but floats with enough digits give the same."""
+    real = F32 if dtype.itemsize <= 2 else F64
+    if dtype.itemsize < 8:
+        exact = apply(f, "div", real, *(_convert(f, x, dtype, real, width) for x in (a, b)))
+        return f.cast(
+            "trunc", _convert(f, exact, real, np.dtype("u4") if dtype == "u4" else I32, width), a.type
+        )
+    magic, whole, floats = constant(np.float64(_MAGIC), width), type_of(I64, width), type_of(F64, width)
+
+    def small() -> Reg:
+        moved = (
+            f.cast("bitcast", f.binary("add", x, f.cast("bitcast", magic, whole)), floats) for x in (a, b)
+        )
+        exact = apply(f, "div", F64, *(apply(f, "sub", F64, x, magic) for x in moved))
+        cut = apply(f, "add", F64, f.call(floats, f"llvm.trunc.{_suffix(F64, width)}", exact), magic)
+        return f.binary("sub", f.cast("bitcast", cut, whole), f.cast("bitcast", magic, whole))
+
+    half = constant(np.int64(2**50 * (dtype.kind == "i")), width)
+    is_small = _all(f, "ult", f.binary("or", f.binary("add", a, half), f.binary("add", b, half)), 2**51)
+    return _mostly(f, is_small, whole, small, lambda: f.binary("sdiv" if dtype.kind == "i" else "udiv", a, b))
+
+
+def _lacks_wide_conversions(width: int) -> bool:
+    """x86 converts vectors between 64-bit integers and floats only with AVX-512."""
+    return width > 1 and machine.host().registers == 16
+
+
+def _long_to_double(f: Function, value: Reg, width: int) -> Reg:
+    """Each half goes into the mantissa of a large float. Only the last addition rounds."""
+
+    def pattern(number: float) -> Reg:
+        return constant(np.float64(number).view(I64), width)
+
+    low = f.binary("or", f.binary("and", value, constant(np.int64(2**32 - 1), width)), pattern(2.0**52))
+    high = f.binary("xor", f.binary("lshr", value, constant(np.int64(32), width)), pattern(2.0**84 + 2.0**63))
+    low, high = (f.cast("bitcast", half, type_of(F64, width)) for half in (low, high))
+    offset = constant(np.float64(2.0**84 + 2.0**63 + 2.0**52), width)
+    return apply(f, "add", F64, apply(f, "sub", F64, high, offset), low)
 
 
 def _floating(f: Function, e: Expr, args: Sequence[Reg], width: int) -> Reg:
@@ -171,6 +235,20 @@ def _floating(f: Function, e: Expr, args: Sequence[Reg], width: int) -> Reg:
 
 def _convert(f: Function, value: Reg, source: np.dtype, target: np.dtype, width: int) -> Reg:
     type, sign = type_of(target, width), lambda dtype: "s" if dtype.kind == "i" else "u"
+    if source == I64 and target == F64 and _lacks_wide_conversions(width):
+        return _long_to_double(f, value, width)
+    if source.kind == "f" and target == I64 and _lacks_wide_conversions(width):
+        bits = np.dtype(f"i{source.itemsize}")
+        size = f.call(value.type, f"llvm.fabs.{_suffix(source, width)}", value)
+        return _mostly(
+            f,
+            _all(f, "slt", f.cast("bitcast", size, type_of(bits, width)), source.type(2**31).view(bits)),
+            type,
+            lambda: f.cast("sext", _convert(f, value, source, I32, width), type),
+            lambda: assemble(
+                f, [_convert(f, extract(f, value, k), source, I64, 1) for k in range(width)], width
+            ),
+        )
     if source.kind != "f":
         if target.kind == "f":
             return f.cast(f"{sign(source)}itofp", value, type)

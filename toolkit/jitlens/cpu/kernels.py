@@ -10,6 +10,7 @@ import numpy as np
 from jitlens.cpu.llvm import Function, Int, Reg
 from jitlens.cpu.nests import TILE, NestPrinter, Span, is_transposing
 from jitlens.cpu.pool import KERNEL_PARAMS
+from jitlens.ir import access
 from jitlens.ir.access import estimate
 from jitlens.ir.graph import Op, Value
 from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
@@ -94,7 +95,9 @@ def launch(host: State, op: Op) -> None:
     buffers = {}
     for at, (inner, result) in enumerate(zip(kernel.results, op.results)):
         buffers[inner] = host.allocate(result, op, at) if result.is_array else f.stack(result.dtype.itemsize)
-    env, simd = Inline(host, buffers), bool(op.attrs.get("simd"))
+    # A few elements do better as scalars, which go on from register to register.
+    is_tiny = all(at_most(product(access.domain(root)), 3) for root in schedule.roots_of(op))
+    env, simd = Inline(host, buffers), bool(op.attrs.get("simd")) and not is_tiny
     scratch = {base: (size * kernel.rows).constant for base, size in kernel.scratch.items()}
     if at_most(kernel.rows * kernel.row_work, BLOCK // 4) and None not in scratch.values():
         buffers.update(

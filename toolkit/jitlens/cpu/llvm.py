@@ -279,9 +279,15 @@ class Function:
         yield
         self.start(done)
 
-    def either(self, condition: Reg, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+    def either(
+        self,
+        condition: Reg,
+        then: Callable[[], object],
+        otherwise: Callable[[], object],
+        rarely: bool = False,
+    ) -> None:
         done = self.label("done")
-        with self.when(condition):
+        with self.when(condition, rarely):
             then()
             self.goto(done)
         otherwise()

@@ -11,10 +11,10 @@ import numpy as np
 
 from jitlens.cpu import instructions, machine, vector_math
 from jitlens.cpu.elements import Elements, Environment, Point, call_numpy_loop, evaluate, spill
-from jitlens.cpu.llvm import Int, Reg, Variable
+from jitlens.cpu.llvm import TRUE, Int, Reg, Variable
 from jitlens.ir import access
-from jitlens.ir.graph import Trait
-from jitlens.ir.sizes import at_most
+from jitlens.ir.graph import INT, Const, Trait
+from jitlens.ir.sizes import at_most, poly
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import Expr, Number, in_order
 from jitlens.loops.lowering import Address, Nest
@@ -64,7 +64,11 @@ class NestPrinter(Elements):
             x: rows if rows and x is nest.split else Span(0, env.size(x.extent), x.extent.constant)
             for x in self.loops
         }
-        self.sequential = schedule.is_sequential(nest.op) and (self.inner.reduced or nest.scatter is not None)
+        # A scatter may hit one element twice, but not within a row that it moves as a whole.
+        may_collide = nest.scatter is not None and (
+            nest.scatter in self.varying or not self._may_be_unit(nest.target)
+        )
+        self.sequential = schedule.is_sequential(nest.op) and (self.inner.reduced or may_collide)
         self.simd = simd and not self.sequential and self._gains_from_vectors()
         self.in_registers = next(
             (at + 1 for at in reversed(range(len(self.loops))) if not self.loops[at].reduced), 0
@@ -317,6 +321,8 @@ class NestPrinter(Elements):
             with f.count(span.start, span.stop) as index:
                 self._reduce_rows(depth + 1, self._advance(point, depth, index), total, flush)
             return
+        if self.simd and depth == self.in_registers and (test := self._first_position_test()):
+            return self._search(point, span, total, test)
         segment = _SEGMENT * (self._widths()[0] if self.simd else 1)
         if not self._is_rounded() or (span.most or segment + 1) <= segment:
             self._reduce_run([point], span, [total])
@@ -333,6 +339,61 @@ class NestPrinter(Elements):
                 _set(total, self._combine(_get(total), _get(run)))
             if flush:
                 flush()
+
+    def _first_position_test(self) -> Expr | None:
+        """`test`, if this is the minimum of `where(test, arange(n), n)`, as in the second pass of `argmin`."""
+        value, size = self.nest.value, self.inner.extent
+        if (
+            self.nest.ufunc is not np.minimum
+            or not isinstance(value, Expr)
+            or value.op != "select"
+            or self.inner_wraps
+        ):
+            return None
+        test, place, missing = value.args
+        address = place.detail if place.op == "position" else place.detail[0] if place.op == "load" else None
+        if address is None or place.args or place.dtype != expr.I64 or address.offset != 0 or self.nest.scale:
+            return None
+        if address.wraps or any(
+            step != (x is self.inner) * (8 if address.base else 1) for x, step in address.steps.items()
+        ):
+            return None
+        counts = address.base is None or (
+            isinstance(address.base, Const)
+            and np.array_equal(address.base.value, np.arange(size.constant or 0))
+        )
+        last = poly(int(missing.detail)) if missing.op == "const" else None
+        if missing.op == "scalar" and missing.detail[0].type == INT:
+            last = poly(missing.detail[0])
+        is_long = access.estimate(size) >= 4 * self._lanes() and test in self.varying
+        return test if counts and self.inner in address.steps and last == size and is_long else None
+
+    def _search(self, point: Point, span: Span, total: list[Variable], test: Expr) -> None:
+        f, done, (first,) = self.f, self.f.label("found"), total
+        if self.accumulate:  # an earlier block may have found one
+            f.leave_if(
+                f.compare(
+                    "slt", self._load(point, expr.parts(lowering.load(self.nest.target))[0], 1), span.start
+                ),
+                done,
+            )
+        with f.when(f.compare("slt", span.start, span.stop)):
+            first.set(self.env.size(self.inner.extent))
+
+        def body(width: int, index: Int) -> None:
+            bits = f.cast(
+                "bitcast", self._wide(self._lane_point(point, index, width), test, width), f"i{width}"
+            )
+            with f.when(f.nonzero(bits), rarely=True):
+                first.set(f.add(index, f.call("i64", "llvm.cttz.i64", f.cast("zext", bits, "i64"), TRUE)))
+                f.goto(done)
+
+        sizes = [e.dtype.itemsize for e in in_order([test]) if e.op == "load"]
+        for part, width in self._stages(
+            span, [min(2 * machine.host().vector_bytes // max(sizes, default=8), 64)]
+        ):
+            self._each(part, width, partial(body, width))
+        f.start(done)
 
     def _is_rounded(self) -> bool:
         """Whether this is a sum that NumPy does pairwise. BLAS does not do that for a sum of products."""

@@ -8,7 +8,6 @@ inner axis goes by. The order of each sum depends only on the sizes.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,8 +20,7 @@ from jitlens.cpu.state import State
 from jitlens.ir import access, layout
 from jitlens.ir.graph import Op, Value
 from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
-from jitlens.loops import expr, schedule
-from jitlens.loops.expr import Expr
+from jitlens.loops import schedule
 
 _RELEASES_GIL = 1 << 20  # multiplications
 # The multiplications in one product from which BLAS is quicker, by the number of vector registers. It does only half
@@ -295,12 +293,16 @@ class _Product:
             for source, row in zip(sources, sums):
                 scale = instructions.splat(f, instructions.read(f, self.dtype, source, at=along), lanes)
                 for factor, total in zip(factors, row):
-                    total.set(self._apply("fma", scale, factor, total.get()))
+                    total.set(instructions.apply(f, "fma", self.dtype, scale, factor, total.get()))
         if adds is not None:
             with f.when(adds):
                 for target, row in zip(targets, sums):
                     for total, (at, own) in zip(row, parts):
-                        total.set(self._apply("add", total.get(), self._read(target, item, at, own)))
+                        total.set(
+                            instructions.apply(
+                                f, "add", self.dtype, total.get(), self._read(target, item, at, own)
+                            )
+                        )
         for target, row in zip(targets, sums):
             for total, (at, own) in zip(row, parts):
                 self._write(total.get(), f.offset(target, at * item), own)
@@ -312,10 +314,6 @@ class _Product:
         bound = instructions.splat(f, reg(count), lanes)
         mask = f.op(vector("i1", lanes), f"icmp slt {instructions.ramp(lanes)}, {bound.text}")
         f.call("void", f"llvm.masked.store.v{lanes}f{8 * self.item}.p0", value, target, mask)
-
-    def _apply(self, name: str, *operands: Reg) -> Reg:
-        shape: Sequence[Expr] = [expr.const(0, self.dtype)] * len(operands)
-        return instructions.emit(self.f, Expr(name, self.dtype, tuple(shape)), operands, self.lanes)
 
 
 def _divide(f: Function, a: Int, b: Int) -> tuple[Int, Int]:

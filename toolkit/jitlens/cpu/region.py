@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from jitlens.cpu import abi, elements, instructions, kernels, products, scans
 from jitlens.cpu.assignments import Assignments
 from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
+from jitlens.cpu.recurrences import Recurrences
 from jitlens.cpu.rounds import Rounds
 from jitlens.cpu.state import Exit, Slot, State, has_block
 from jitlens.ir import access, layout
@@ -84,6 +85,7 @@ class RegionPrinter:
         self.targets: dict[Op, _Target] = {}
         self.owned: list[dict[Value, Reg]] = []  # by open block: the memory that it has to give back
         self.assignments = Assignments(state)
+        self.recurrences = Recurrences(state)
         self.live: dict[Value, None] = {}
         self.position: dict[Op, int] = {}
         self.last_use: dict[Value, int] = {}
@@ -202,9 +204,16 @@ class RegionPrinter:
 
     def _on_index(self, op: Op) -> None:
         f, (index, size) = self.f, map(self.state.part, op.operands)
-        if op.attrs["wraps"]:
-            index = f.select(f.compare("slt", index, 0), f.add(index, size), index)
-        self._fail_if(f.compare("uge", index, size), op, op.operands)
+        if op.attrs[
+            "wraps"
+        ]:  # negative indices are rare, and a branch keeps them off the path to the address
+            position = f.variable("i64", index)
+            with f.when(f.compare("uge", index, size), rarely=True):
+                position.set(wrapped := f.add(index, size))
+                self._fail_if(f.compare("uge", wrapped, size), op, op.operands)
+            index = position.get()
+        else:
+            self._fail_if(f.compare("uge", index, size), op, op.operands)
         self.state.scalars[op.result] = [index]
 
     def _on_check(self, op: Op) -> None:
@@ -216,11 +225,12 @@ class RegionPrinter:
     def _on_load(self, op: Op) -> None:
         address = self.state.address(op.operands[0], op.operands[1:])
         with self.f.accessing(self.state.aliases.family(op.operands[0]).id):
-            self.state.read_scalar(op.result, address)
+            self.recurrences.load(op, address)
 
     def _on_store(self, op: Op) -> None:
         array, value, *position = op.operands
         address = self.state.address(array, position)
+        self.recurrences.note_store(op, address)
         with self.f.accessing(self.state.aliases.family(array).id):
             for at, (part, dtype) in enumerate(zip(self.state.parts(value), expr.part_dtypes(array.dtype))):
                 instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
@@ -375,6 +385,8 @@ class RegionPrinter:
         if op.kind is FOR:
             start, stop, step = op.operands[:3]
             index = f.variable("i64", state.part(start))
+            if rounds is None:
+                self.recurrences.enter(op)
             f.leave_if(f.negate(self._in_range(op, state.part(start))), done)
             span = (poly(stop) - start) * (1 if at_most(1, step) else -1)
             is_short = poly(step).constant is not None and at_most(span * weight, _UNPOLLED_FUEL)

@@ -25,6 +25,8 @@ _SCALAR_WITH_AVX512 = {
     ("sin", "d"),
     ("cos", "d"),
     ("exp", "D"),
+    ("remainder", "d"),
+    ("remainder", "f"),
 }  # for the others, NumPy has vector loops there
 _C_NAMES = {"power": "pow", "arctan2": "atan2"}
 _C_NAMES |= {f"arc{n}{h}": f"a{n}{h}" for n in ("sin", "cos", "tan") for h in ("", "h")}

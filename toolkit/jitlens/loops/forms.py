@@ -79,7 +79,10 @@ def floor_quotient(a: Expr, b: Expr) -> Expr:
     """For a divisor that cannot trap."""
     if b.op == "const" and b.detail > 0 and not int(b.detail) & (int(b.detail) - 1):
         return a >> (int(b.detail).bit_length() - 1)
-    return a / b if a.dtype.kind == "u" else a / b - convert((a % b).ne(0) & ((a ^ b) < 0), a.dtype)
+    quotient = a / b
+    if a.dtype.kind == "u":
+        return quotient
+    return quotient - convert((quotient * b).ne(a) & ((a ^ b) < 0), a.dtype)
 
 
 def floor_remainder(a: Expr, b: Expr) -> Expr:

@@ -136,7 +136,7 @@ class Trips:
         base, at = access.through_views(array, tuple(index))
         if base in self.inside and base.op is not None and is_borrowed(base):
             return self._elements(base.op.operands[0], None)
-        return base, tuple(map(_unchecked, at))
+        return base, tuple(map(unchecked, at))
 
     def _slabs(self) -> list[Slab]:
         touches, slabs = self._touches(), []
@@ -203,13 +203,13 @@ class Trips:
         return position
 
 
-def _unchecked(position: Poly) -> Poly:
-    """Past its check, an index that is not negative is the number that was given."""
+def unchecked(position: Poly, hopefully: bool = False) -> Poly:
+    """Past its check, an index that is not negative is the number that was given. `hopefully` none is."""
     for symbol in position.symbols():
         op = getattr(symbol, "op", None)
-        if op is not None and op.kind is memory.INDEX and not op.attrs["wraps"]:
+        if op is not None and op.kind is memory.INDEX and (hopefully or not op.attrs["wraps"]):
             slope, rest = position.split(symbol)
-            return _unchecked(rest + slope * op.operands[0])
+            return unchecked(rest + slope * op.operands[0], hopefully)
     return position
 
 

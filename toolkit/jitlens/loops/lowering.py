@@ -185,7 +185,9 @@ class _NestBuilder:
         target = self._address(written.base, written.index)
         if root.kind is memory.ASSIGN:
             value, *mask = (self._element(v, access.broadcast(v, index)) for v in root.operands[1:])
-            if mask:  # convert only what is selected, which is all that may warn
+            if (
+                mask and value.dtype != target.dtype
+            ):  # convert only what is selected, which is all that may warn
                 value = expr.select(expr.parts(mask[0])[0], value, expr.constant(0, value.dtype))
             value = expr.convert(value, target.dtype)
             return [

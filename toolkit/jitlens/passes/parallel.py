@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from jitlens.ir import access
+from jitlens.ir import access, layout
 from jitlens.ir.alias import Aliases
-from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait
+from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import schedule
 from jitlens.loops.independence import Dependent, Trips
@@ -102,9 +102,17 @@ def _is_serial(op: Op) -> bool:
     return not _is_kernel(op) or any(schedule.rows_of(r).sharing is schedule.Sharing.SERIAL for r in roots)
 
 
-def _lanes(kernel: Op) -> int:
+def _skips_lines(array: Value) -> bool:
+    """Whether each element has a cache line of its own, as in a column."""
+    axis = layout.fastest_axis(array.array)
+    return axis is not None and (layout.strides(array)[axis].constant or 0) >= 512
+
+
+def _lanes(kernel: Op) -> float:
     """Costs are those of 64-bit elements. Narrower ones go through a vector op several for the price of one."""
     ops = list(filter(access.is_kernel, kernel.walk()))
+    if any(_skips_lines(v) for op in ops for v in op.operands if v.is_array):
+        return 1 / 8
     if any(schedule.weight(op) > 1 for op in ops):
         return 1
     return max(8 // max(v.dtype.itemsize for op in ops for v in (*op.operands, *op.results) if v.is_array), 1)
