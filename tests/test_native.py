@@ -372,3 +372,73 @@ def test_a_freed_result_is_used_again_and_soon_given_back():
             break
         time.sleep(0.01)
     assert resident() < before - x.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    "dtype, length", [(np.float64, 3), (np.float32, 2), (np.uint8, 3), (np.int16, 4), (np.float32, 7)]
+)
+def test_short_rows(dtype, length):
+    def fn(a, weights):
+        sizes = (a * a).sum(axis=1, dtype=a.dtype)[:, None]
+        return (
+            a * weights + sizes,
+            a / np.sqrt(sizes + 1.0),
+            a[:, 0] + a[:, -1],
+            a[:40, None] - a,
+            (a > weights) & (sizes > 9),
+        )
+
+    assert_same(fn, abs(whole_numbers(1013, length)).astype(dtype), np.arange(length, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64])
+def test_transposing_in_registers(dtype):
+    a = abs(whole_numbers(301, 263)).astype(dtype)
+    assert_same(lambda a, b: (a.T.copy(), b + a.T * a[0, :, None]), a, a.T.copy())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+def test_vectors_of_integers_divide_and_convert_exactly(dtype):
+    info = np.iinfo(dtype)
+    a, b = RNG.integers(info.min, info.max, (2, 4001), dtype, True)
+    a[:2000] >>= info.bits // 3
+    b = np.where(b == -1, 5, b >> RNG.integers(0, info.bits, 4001).astype(dtype)) | 2
+    b[:1000] = b[:1000] % 100 + 2
+    a[-2:], a[:500] = (info.max, info.min), a[:500] // b[:500] * b[:500]
+    assert_same(lambda a, b: (a // b, a % b, np.fmod(a, b), a * 1.0, (a * 0.3).astype(np.int64)), a, b)
+
+
+def test_the_first_extreme_is_found_wherever_it_is():
+    def fn(a):
+        return a.argmax(), a.argmin(), a[:-1].reshape(-1, 100).argmax(axis=1)
+
+    compiled = jl.function(fn, strict=True, threads=3)
+    for size in (70_001, 90_001):
+        for at in (0, 37, size // 2, size - 1):
+            for value in (20, np.nan):
+                a = whole_numbers(size)
+                a[[at, -1]] = value
+                np.testing.assert_equal(compiled(a), fn(a))
+
+
+def test_counts_on_threads_and_rows_that_are_scattered():
+    def fn(places, table, rows):
+        np.add.at(table, places, 2)
+        sums = np.zeros((50, rows.shape[1]))
+        np.add.at(sums, places[: len(rows)], rows)
+        return np.bincount(places), table, sums
+
+    args = RNG.integers(0, 50, 400_003), np.arange(50, dtype=np.int32), RNG.random((999, 19))
+    assert "threads" in assert_same(fn, *args, threads=3).ir("loops")
+
+
+def test_a_recurrence_sees_every_store():
+    def fn(a, jumps):
+        for i in range(1, len(a)):
+            if jumps[i]:
+                a[i - jumps[i]] = 0.5
+            if jumps[i] != 2:
+                a[i] = a[i - 1] * 0.5 + a[i]
+        return (a,)
+
+    assert_same(fn, RNG.random(200), RNG.integers(0, 4, 200))

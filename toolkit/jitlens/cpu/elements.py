@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jitlens.cpu import abi, instructions
+from jitlens.cpu import abi, instructions, machine
 from jitlens.cpu.llvm import Function, Int, Reg, pointer, reg
 from jitlens.ir.graph import Value
 from jitlens.ir.sizes import Poly, poly
@@ -116,6 +116,12 @@ class Elements:
         switches = all(symbol.limits == (0, 1) for monomial in terms for symbol in monomial)
         return switches and list(terms.values()) == [address.dtype.itemsize]
 
+    def _is_interleaved(self, address: Address) -> bool:
+        """Whether the elements lie so close that loading all between them, and picking, beats loading each."""
+        size = expr.part_dtypes(address.dtype)[0].itemsize
+        step = address.dtype.itemsize if self._may_be_unit(address) else address.step(self.inner).constant
+        return step == 2 * size or size <= 4 and address.dtype.kind != "c" and step in (3 * size, 4 * size)
+
     def _start(self) -> Point:
         return self._arrive(
             Point({address: self.env.size(address.offset) for address in self.nest.addresses}), -1
@@ -206,18 +212,26 @@ class Elements:
             address.dtype.itemsize if self._may_be_unit(address) else self.env.size(address.step(self.inner))
         )
         if extra is None and step == size:
-            return instructions.read(f, e.dtype, start, width)
+            # LLVM would turn a choice between old and new into a masked store, which is slow before AVX-512.
+            is_kept = address.base is self.nest.target.base and getattr(self.nest.value, "op", "") == "select"
+            return instructions.read(
+                f, e.dtype, start, width, volatile=is_kept and machine.host().registers == 16
+            )
         if extra is None and step == -size:
             return instructions.shuffle(
                 f, instructions.read(f, e.dtype, start, width, (1 - width) * size), None, range(width)[::-1]
             )
-        if (
-            extra is None and step == 2 * size
-        ):  # the second load overlaps the first unless the gap after it is ours to read
-            shift = width - (address.dtype.kind != "c")
-            halves = (instructions.read(f, e.dtype, start, width, at * size) for at in (0, shift))
-            lanes = [k if k < width else k + width - shift for k in range(part, 2 * width, 2)]
-            return instructions.shuffle(f, next(halves), next(halves), lanes)
+        if extra is None and isinstance(step, int) and self._is_interleaved(address):
+            # The last load overlaps the one before, unless the gap after it is ours to read.
+            count = step // size
+            last = (width - 1) * count + address.dtype.itemsize // size - width
+            starts = [min(k * width, last) for k in range(count)]
+            loads = [instructions.read(f, e.dtype, start, width, at * size) for at in starts]
+            whole = instructions.concatenate(f, loads + loads[-1:] * (count == 3))
+            places = range(part, count * width, count)
+            return instructions.shuffle(
+                f, whole, None, [k + k // width * width - starts[k // width] for k in places]
+            )
         offsets = [
             f.add(f.mul(k, step), instructions.extract(f, extra, k) if extra else 0) for k in range(width)
         ]

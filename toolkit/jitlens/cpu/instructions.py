@@ -56,8 +56,10 @@ def ramp(width: int) -> Reg:
     return Reg(f"<{width} x i64>", f"<{', '.join(f'i64 {lane}' for lane in range(width))}>")
 
 
-def read(f: Function, dtype: np.dtype, address: Reg, width: int = 1, at: Int = 0) -> Reg:
-    value = f.load(stored_type(dtype, width), address, at, dtype.itemsize)
+def read(
+    f: Function, dtype: np.dtype, address: Reg, width: int = 1, at: Int = 0, volatile: bool = False
+) -> Reg:
+    value = f.load(stored_type(dtype, width), address, at, dtype.itemsize, volatile)
     return f.op(type_of(dtype, width), f"icmp ne {value}, zeroinitializer") if dtype.kind == "b" else value
 
 

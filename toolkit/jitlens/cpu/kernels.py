@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitlens.cpu.llvm import Function, Int, Reg
-from jitlens.cpu.nests import TILE, NestPrinter, Span, is_transposing
+from jitlens.cpu.llvm import FALSE, Function, Int, Reg
+from jitlens.cpu.nests import TILE, NestPrinter, is_transposing
 from jitlens.cpu.pool import KERNEL_PARAMS
+from jitlens.cpu.sweeps import Span
 from jitlens.ir import access
 from jitlens.ir.access import estimate
 from jitlens.ir.graph import Op, Value
@@ -110,12 +111,47 @@ def launch(host: State, op: Op) -> None:
             NestPrinter(
                 env, nest, _span(env, nest, Span(0, host.size(kernel.rows), kernel.rows.constant)), simd
             ).print()
+    elif op.attrs.get("threads") and host.threads > 1 and schedule.is_tally(op) and kernel.nests[0].loops:
+        _tally(host, env, kernel, simd)
     else:
         _Blocked(host, env, kernel, simd).launch()
     host.spend(f.div(host.size(schedule.cost(op)), schedule.FUEL))
     for inner, result in zip(kernel.results, op.results):
         if not result.is_array:
             host.read_scalar(result, buffers[inner])
+
+
+def _tally(host: State, env: Inline, kernel: Kernel, simd: bool) -> None:
+    """All threads but the first count into tables of their own, which are added up afterwards."""
+    f, (nest,), module = host.f, kernel.nests, host.f.module
+    table, nest.split = nest.target.base, nest.loops[0]
+    count, item, cost = product(table.shape), table.dtype.itemsize, host.size(schedule.cost(kernel.op))
+    rows, stride = host.size(nest.split.extent), f.mul(f.ceil_div(host.size(count * item), 128), 128)
+    few_tables = f.div(host.size(product(x.extent for x in nest.loops)), f.add(stride, 1))
+    threads = f.max(f.min(threads_for(f, cost, kernel.op.attrs["threads_from"], host.threads), few_tables), 1)
+    block, tables = host.allocate_bytes(size := f.mul(f.sub(threads, 1), stride), kernel.op)
+    f.call("ptr", "memset", tables, Reg("i32", "0"), size)
+
+    inner = module.function(f"kernel{len(module.functions) - 1}", "void", KERNEL_PARAMS, "internal")
+    own, (_, low, high, _, thread) = _Outlined(inner, env), inner.params
+    private = inner.offset(own.captures.of(tables), inner.mul(inner.sub(thread, 1), own.captures.of(stride)))
+    own.buffers[table] = inner.select(inner.nonzero(thread), private, own.data(table))
+    NestPrinter(own, nest, Span(low, high), simd).print()
+    inner.ret()
+    with f.when(f.compare("sgt", cost, _RELEASES_GIL)):
+        host.release_gil()
+    code, args = Reg("ptr", f"@{module.merged(inner).name}"), f.words(own.captures.values, 64)
+    f.call("void", "jl_run", code, args, rows, rows, 1, threads, threads, FALSE)
+    host.uses_threads = True
+
+    across, along = Loop(host.name_size(f.sub(threads, 1)), reduced=True), Loop(count)
+    source = Address(nest, ZERO, {across: host.name_size(stride), along: poly(item)}, table.dtype)
+    target = Address(table, ZERO, {along: poly(item)}, table.dtype)
+    total = Nest(
+        kernel.op, [across, along], target, lowering.load(source), ufunc=np.add, addresses=[source, target]
+    )
+    NestPrinter(Inline(host, {nest: tables}), total, None, False).print(accumulate=True)
+    host.count_use(block, -1)
 
 
 def threads_for(f: Function, cost: Int, least: int, most: int) -> Int:

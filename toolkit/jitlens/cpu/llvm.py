@@ -160,8 +160,11 @@ class Function:
     def offset(self, base: Reg, size: Int) -> Reg:
         return base if size == 0 else self.op("ptr", f"getelementptr i8, {base}, {reg(size)}")
 
-    def load(self, type: str, base: Reg, at: Int = 0, align: int = 1) -> Reg:
-        return self.op(type, f"load {type}, {self.offset(base, at)}, align {align}{self._aliasing}")
+    def load(self, type: str, base: Reg, at: Int = 0, align: int = 1, volatile: bool = False) -> Reg:
+        return self.op(
+            type,
+            f"load {'volatile ' * volatile}{type}, {self.offset(base, at)}, align {align}{self._aliasing}",
+        )
 
     def store(self, value: Int, base: Reg, at: Int = 0, align: int = 1) -> None:
         self.do(f"store {reg(value)}, {self.offset(base, at)}, align {align}{self._aliasing}")
@@ -284,6 +287,7 @@ class Function:
         condition: Reg,
         then: Callable[[], object],
         otherwise: Callable[[], object],
+        *,
         rarely: bool = False,
     ) -> None:
         done = self.label("done")

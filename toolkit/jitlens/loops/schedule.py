@@ -64,6 +64,16 @@ def is_sequential(op: Op) -> bool:
     return op.kind is indexing.SCATTER or is_product
 
 
+def is_tally(kernel: Op) -> bool:
+    """Whether a kernel only adds integers at computed places, as a histogram does. That works in any order."""
+    root, *others = roots_of(kernel)
+    if others or root.kind is not indexing.SCATTER or root.attrs["ufunc"] is not np.add:
+        return False
+    table = access.base_of(root.operands[0])
+    is_read = sum(access.base_of(v) is table for op in kernel.walk() for v in op.operands if v.is_array) > 1
+    return table.dtype.kind in "iu" and table.array.dense and not is_read
+
+
 def is_plain_zeros(op: Op) -> bool:
     """Whether `op` makes zeros that the allocator can give, and enough of them to matter."""
     if op.kind is not memory.FILL or not isinstance(value := op.operands[0], Const) or value.is_array:

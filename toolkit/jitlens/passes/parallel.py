@@ -98,6 +98,8 @@ def _elements(op: Op) -> int:
 def _is_serial(op: Op) -> bool:
     if op.kind is reductions.MATMUL:
         return at_most(schedule.product_cost(op), schedule.THREADS_PAY)
+    if _is_kernel(op) and schedule.is_tally(op):
+        return False
     roots = schedule.roots_of(op)
     return not _is_kernel(op) or any(schedule.rows_of(r).sharing is schedule.Sharing.SERIAL for r in roots)
 
