@@ -31,6 +31,7 @@ def test_notebooks_are_committed_with_their_pictures(path):
     check_outputs(nbformat.read(path, as_version=4))
 
 
+@pytest.mark.notebooks
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
