@@ -16,7 +16,13 @@ LAYERS = (
     "runtime tensors random records __init__".split()
 )
 # The decorator loads the compiler at its first call, so that importing jitlens is quick.
-LAZY = {("decorator", "runtime"), ("decorator", "records"), ("placement", "cpu"), ("placement", "cuda")}
+LAZY = {
+    ("decorator", "runtime"),
+    ("decorator", "records"),
+    ("numpy_api", "cpu"),
+    ("placement", "cpu"),
+    ("placement", "cuda"),
+}
 REQUIRED = {"numpy", "llvmlite"}
 
 

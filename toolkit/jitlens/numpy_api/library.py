@@ -15,7 +15,7 @@ import numpy as np
 
 from jitlens.ir import template
 from jitlens.ir.graph import BOOL, Value
-from jitlens.numpy_api import trials
+from jitlens.numpy_api import sharing, trials
 from jitlens.ops import effects, memory, numbers
 from jitlens.tracing import containers, operators
 from jitlens.tracing.rules import NotHandled, composite, intrinsic
@@ -67,10 +67,10 @@ class Routine:
         """A custom call writes to no operand, so an argument that changes is a copy, and is assigned back."""
         place = self._written(args, kwargs)
         shape, operands = t.flatten(plain_arguments(t, (*args, *kwargs.values())), set())
-        count, keywords, function = len(args), tuple(kwargs), self.function
-        arguments = filler(shape)
+        count, keywords, arguments = len(args), tuple(kwargs), filler(shape)
+        threaded = sharing.sharer(self.name) if place is None else lambda function: function
 
-        def run(*values: Any) -> Any:
+        def run(function: Callable[..., Any], *values: Any) -> Any:
             filled = arguments(values)
             if place is not None:
                 filled[place] = filled[place].copy("K")
@@ -85,23 +85,50 @@ class Routine:
         if any(v.dtype.kind == "O" for v in operands) or not (target is None or operators.is_array(target)):
             raise NotHandled
         guarded, longest = under_errstate(t, run), max(map(_longest, getattr(shape, "items", ())), default=0)
+        sorted_axis = self._sorted_axis(args, kwargs)
 
         def call(cases: trials.Cases) -> Any:
             try:
                 model, types = trials.infer(
-                    run, operands, cases, by_shape=self.by_shape, longest=longest, with_nan="nan" in self.name
+                    partial(run, self.function),
+                    operands,
+                    cases,
+                    by_shape=self.by_shape,
+                    longest=longest,
+                    with_nan="nan" in self.name,
                 )
             except trials.DependsOnLength as special:
                 holds, fails = (partial(call, cases | {special.case: answer}) for answer in (True, False))
                 return t.flow.branch(numbers.apply("eq", *special.case), holds, fails)
-            return _rebuild(
-                t, model, effects.custom_call(self.name, _flattening(guarded, model), operands, types)
-            )
+
+            def flat(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+                return _flattening(partial(guarded, threaded(function)), model)
+
+            results = effects.custom_call(self.name, flat(self.function), operands, types)
+            if sorted_axis is not None and (op := results[0].op) is not None:
+                checked = op.attrs["function"].func
+                op.attrs["sorting"] = (
+                    sorted_axis,
+                    lambda part: partial(checked, flat(partial(part, self.function))),
+                )
+            return _rebuild(t, model, results)
 
         if target is None:
             return call({})
         memory.assign(target, call({}))
         return target if self.writes is None else None
+
+    def _sorted_axis(self, args: list[Any], kwargs: dict[str, Any]) -> int | None:
+        """For the `partial_sorts` pass: the axis, if this is a sort of real numbers that gives a new array."""
+        if self.name not in ("sort", "argsort") or self.writes is not None or len(args) not in (1, 2):
+            return None
+        array, axis = args[0], args[1] if len(args) > 1 else kwargs.get("axis", -1)
+        is_plain = operators.is_array(array) and array.ndim and array.dtype.kind in "iuf"
+        return (
+            axis % array.ndim
+            if is_plain and type(axis) is int and kwargs.keys() <= {"axis", "kind", "stable"}
+            else None
+        )
 
     def _written(self, args: list[Any], kwargs: dict[str, Any]) -> int | None:
         """Where among all the arguments `out` is. One that is missed here makes the trials fail."""

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from jitlens import settings
 from jitlens.ir.builder import as_value, handle
 from jitlens.ir.graph import HANDLE, Dim, Value
 from jitlens.ir.layout import is_c_contiguous
+from jitlens.ir.sizes import at_most, product
 from jitlens.numpy_api import library, trials
 from jitlens.numpy_api.arguments import constant_or_none, decline, shape_of
 from jitlens.numpy_api.ufuncs import deliver
@@ -56,6 +58,8 @@ class Draw:
     name: str
 
     def __call__(self, t: Tracer, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        from jitlens.cpu import generators
+
         if self.name in _BY_DIMENSIONS:
             return Draw(_BY_DIMENSIONS[self.name])(t, generator, args or None, **kwargs)
         kind = containers.kind_of(generator)
@@ -83,8 +87,13 @@ class Draw:
         shape, operands = t.flatten(values, set())
         arguments = library.filler(shape)
 
+        is_bulk = kind is np.random.Generator and bool(sizes) and _has_bulk_form(self.name, given)
+        is_bulk = is_bulk and not at_most(product(sizes or ()), generators.FEWEST - 1)
+
         def run(own: Any, *operands: Any) -> list[Any]:
-            return [method(own, **dict(zip(names, arguments(operands))))]
+            named = dict(zip(names, arguments(operands)))
+            drawn = generators.draw(own, self.name, named["size"], named) if is_bulk else None
+            return [method(own, **named) if drawn is None else drawn]
 
         sample = _sample(kind, self.name, given, sizes)
         lengths = (
@@ -93,6 +102,16 @@ class Draw:
         operands, types = [_handle(t, generator), *operands], [trials.type_of(sample, lengths)]
         (result,) = effects.custom_call(f"random.{self.name}", run, operands, types, effect=True)
         return deliver(result, out)
+
+
+def _has_bulk_form(name: str, given: dict[str, Any]) -> bool:
+    """Whether `cpu/generators.py` may make the draws."""
+    kinds = "iu" if name == "integers" else "iuf"
+    numbers = all(
+        (type := operators.scalar_of(value)) and type.dtype.kind in kinds for value in given.values()
+    )
+    is_known = name in ("random", "standard_normal", "normal", "uniform", "integers")
+    return is_known and numbers and "endpoint" not in given and settings.scope().options["jit_compile"]
 
 
 def _sample(kind: type, name: str, given: dict[str, Any], sizes: tuple[Dim, ...] | None) -> Any:
