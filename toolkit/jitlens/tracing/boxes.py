@@ -250,6 +250,8 @@ def call(t: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return calls.call(t, function, args, dict(zip(kwargs, values)))
 
     values = tuple(kwargs.values())
+    if any(isinstance(arg, Either) and any_in(t, arg) for arg in (*args, *values)):
+        return t.flow.dispatch(run, args, values)  # only some of its options may take over the call
     is_method = isinstance(function, str) and function.startswith(("ndarray.", "ufunc.", "property."))
     if isinstance(function, np.ufunc) or (is_method and function.startswith("ufunc.")):
         return _call_ufunc(t, function, args, kwargs, run)

@@ -26,6 +26,14 @@ def exported(t: Tracer, thing: Any, copied: Copied, enclosing: tuple[Closure, ..
         return Deferred(lambda parts: MethodType(*parts), (thing.function, thing.receiver))
     if not isinstance(thing, Closure):
         return thing
+    if thing.frame.trusted and thing.frame.name == "_partial":  # the rule for `functools.partial`
+        function, bound, named = (t.get((thing.frame, name)) for name in ("function", "bound", "named"))
+        keys, parts = tuple(t.get(named)), (function, *bound, *t.get(named).values())
+        count = 1 + len(bound)
+        return Deferred(
+            lambda real: partial(*real[:count], **dict(zip(keys, real[count:]))),
+            tuple(exported(t, part, copied, enclosing) for part in parts),
+        )
     if thing in enclosing or thing.frame.trusted:
         raise Untraceable("a function that is made here lives on, so Python has to make it")
     frame, node = thing.frame, thing.node

@@ -106,6 +106,8 @@ def _take_apart(value: Any) -> tuple[Any, tuple[Any, ...]] | None:
         return (type(value), key), parts
     if isinstance(value, Method) and isinstance(value.receiver, Wrapper):
         return (Method, value.function), (value.receiver,)
+    if isinstance(value, Made) and value.kind is str:
+        return (Made, str), (value.value,)
     return None
 
 
@@ -116,6 +118,8 @@ def _put_together(kind: Any, parts: list[Any]) -> Any:
         if isinstance(parts[0], Value) and parts[0].limits is None:
             parts[0].limits = 0, MAX_SIZE
         return Items(kind[1], *parts)
+    if kind[0] is Made:
+        return Made(kind[1], parts[0])
     if kind[0] is Method:
         return Method(parts[0], kind[1])
     if issubclass(kind[0], Wrapper):

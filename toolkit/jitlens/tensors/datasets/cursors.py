@@ -19,7 +19,7 @@ from jitlens.tensors.datasets import dataset, pipelines, signatures
 from jitlens.tensors.datasets.dataset import Iterator, Optional
 from jitlens.tensors.datasets.elements import SCALAR, Signature
 from jitlens.tensors.graphs import Graph, graph_of
-from jitlens.tracing import calls, closures
+from jitlens.tracing import calls, closures, iteration, operators
 from jitlens.tracing.boxes import Boxed
 from jitlens.tracing.flow import Assigned, Join
 from jitlens.tracing.inputs import Inputs, reads
@@ -264,18 +264,28 @@ def _get_value(t: Tracer, optional: Maybe) -> Any:
 
 @intrinsic(zip, first=True)
 def _zip(t: Tracer, first: Any, /, *others: Any) -> Any:
-    """Python's own `zip`, where all but perhaps the first are datasets or iterators."""
-    if not others or not all(isinstance(other, (pipelines.Pipeline, Cursor)) for other in others):
+    """Python's own `zip` with a dataset or iterator. The first drives the loop, and the others are asked in turn."""
+    ours = pipelines.Pipeline, Cursor
+    if not any(isinstance(one, ours) for one in (first, *others)) or not all(
+        isinstance(other, (*ours, Boxed)) or operators.is_array(other) or iteration.as_range(other)
+        for other in others
+    ):
         raise NotHandled
-    return calls.call_own(t, _side_by_side, (first, tuple(_iter(t, other) for other in others)), {})
+    sources = tuple(_iter(t, other) if isinstance(other, ours) else other for other in others)
+    return calls.call_own(t, _side_by_side, (first, sources), {})
 
 
-def _side_by_side(first: Any, iterators: Any) -> Any:
-    for item in first:
+def _side_by_side(first: Any, others: Any) -> Any:
+    for at, item in enumerate(first):
         row: Any = (item,)
-        for iterator in iterators:
-            found = iterator.get_next_as_optional()
-            if not found.has_value():
+        for other in others:
+            if isinstance(other, Iterator):
+                found = other.get_next_as_optional()
+                if not found.has_value():
+                    return
+                row = (*row, found.get_value())
+            elif at < len(other):
+                row = (*row, other[at])
+            else:
                 return
-            row = (*row, found.get_value())
         yield row

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from jitlens import settings
 from jitlens.errors import Untraceable
+from jitlens.ir.alias import storage
+from jitlens.ir.graph import Block, Trait
 from jitlens.ops import effects
 from jitlens.placement.devices import HOST
 from jitlens.runtime import site
@@ -43,13 +45,16 @@ def of(t: Tracer, pipeline: Any, may_look: bool = True) -> Signature:
     if stage == "batch":
         is_fixed = isinstance(parts[1], int) and parts[2] is True
         return of(t, parts[0], may_look).batched(parts[1] if is_fixed else None)
-    return of(t, parts[0], may_look)
+    source = of(t, parts[0], may_look)
+    if stage == "filter" and _may_run_in_python(t):
+        _require_pure(t, outlining.aside(t, source, pipeline.device, partial(pipeline.apply, t)))
+    return source
 
 
 def or_look(t: Tracer, find: Callable[[], Signature], real: External | None) -> Signature:
     """Looking runs the user's code ahead of its time, so it is kept for code that must not run in Python."""
     is_graph = graph_of(t) is not None
-    if real is None or not (is_graph or settings.scope().options["strict"]):
+    if real is None or _may_run_in_python(t):
         return find()
     try:
         return find()
@@ -96,13 +101,26 @@ def _traced(t: Tracer, pipeline: pipelines.Pipeline, may_look: bool) -> Signatur
         except Untraceable as refusal:
             refusal.remedy = "Give `from_generator` an `output_signature` of `jl.Spec`s."
             raise
-    if not settings.scope().options["strict"] and any(op.kind is effects.PUBLISH for op in block.walk()):
-        raise Untraceable("a function of a dataset assigns a variable, which compiled code might not see")
+    _require_pure(t, block)
     signature = _merged(found or [SCALAR])
     if declared is None or declared.structure != signature.structure:
         return signature
     leaves = ((dtype, shape) for (dtype, _), (_, shape) in zip(declared.leaves, signature.leaves))
     return Signature(signature.structure, tuple(leaves))
+
+
+def _may_run_in_python(t: Tracer) -> bool:
+    return graph_of(t) is None and not settings.scope().options["strict"]
+
+
+def _require_pure(t: Tracer, block: Block) -> None:
+    """The region would not see what a function changes when Python runs it for an iterator."""
+    own = {value for op in block.walk() for value in op.defined()}
+    if _may_run_in_python(t) and any(
+        op.kind is effects.PUBLISH or op.kind.has(Trait.WRITES) and storage(op.operands[0]) not in own
+        for op in block.walk()
+    ):
+        raise Untraceable("a function of a dataset changes a variable or an array", "Return the result instead.")
 
 
 def _of_element(t: Tracer, element: Any) -> Signature:
