@@ -1,5 +1,6 @@
 """Datasets, iterators and optionals: the required behaviour, and compiled pipelines against eager ones."""
 
+import functools
 import gc
 import pickle
 import threading
@@ -382,6 +383,47 @@ def test_an_assignment_that_an_iterator_would_miss_runs_in_python():
         strict(late)()
 
 
+def test_what_a_filter_changes_is_seen_by_its_consumer():
+    calls = np.zeros(1)
+
+    def counted(x):
+        calls[0] += 1
+        return x > 1
+
+    def consume(ds):
+        before = calls[0]
+        return next(iter(ds)), calls[0] - before
+
+    assert jl.function(consume)(Dataset.range(5).filter(counted)) == (2, 3)
+
+
+def test_a_pipeline_and_its_consumer_may_share_a_critical_section():
+    section = jl.CriticalSection()
+    ds = Dataset.range(3).map(lambda x: section.execute(lambda: x + 1)).prefetch()
+
+    def consume():
+        return section.execute(lambda: 10) + ds.reduce(0, np.add)
+
+    with pytest.raises(jl.TraceError, match="critical section"):
+        strict(consume)()
+    assert jl.function(consume)() == 16 and strict(lambda: ds.reduce(0, np.add))() == 6
+
+
+def test_functions_of_every_kind_and_plain_zip(call):
+    @strict
+    def doubled(x):
+        return x * 2
+
+    def consume(ds):
+        total = 0
+        for x, y, row in zip(ds, ds.map(doubled).map(functools.partial(np.add, 1)), TABLE):
+            total += x * y * row[0]
+        return np.round(total, 1)
+
+    found = call(consume, Dataset.range(9))
+    assert type(found) is jl.Tensor and found == sum(k * (2 * k + 1) * 2 * k for k in range(7))
+
+
 def test_shuffling():
     ds = Dataset.range(50).shuffle(10, seed=3)
     first, second = values(ds), values(ds)
@@ -564,11 +606,13 @@ def test_cond_and_while_loop_in_a_graph(on_host, acc):
         both = jl.cond(pred, lambda: {"a": x + 1, "b": 1}, lambda: {"b": 2, "a": x})
         first = next(iter(jl.cond(pred, lambda: real.map(lambda v: v * 5), lambda: real)))
         iterator = iter(real)
+        length = jl.cond(pred, lambda: real.take(2), lambda: real).reduce(0, lambda n, _: n + 1)
+        where = jl.cond(pred, jl.current_device, jl.current_device)
         count, total = jl.while_loop(lambda i, s: i < 3, lambda i, s: (i + 1, s + next(iterator)), (0, x))
     with jl.Session(g) as s:
         found = [s.run(both, {pred: p, x: [1, 2]}) for p in (True, False)]
         assert [(f["a"].tolist(), f["b"]) for f in found] == [([2, 3], 1), ([1, 2], 2)]
-        assert s.run(first, {pred: True}) == 5
+        assert s.run([first, length, where], {pred: True}) == [5, 2, CPU if on_host else acc]
         assert [s.run([count, total], {x: [0, 1]})[1].tolist() for _ in range(2)] == [[6, 7], [15, 16]]
 
 

@@ -278,7 +278,8 @@ class Handle(Proxy):
             raise AttributeError(name)
 
         def find(t: Tracer) -> Any:
-            if (found := attributes.find(t, self.graph.inward(self), name)) is UNBOUND:
+            found = t.flow.dispatch(lambda plain: attributes.find(t, plain, name), self.graph.inward(self))
+            if found is UNBOUND:
                 raise AttributeError(f"{self!r} has no attribute {name!r}")
             return self.graph.outward(found)
 

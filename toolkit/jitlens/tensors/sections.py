@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from jitlens.errors import WouldRaise
+from jitlens.errors import Untraceable, WouldRaise
 from jitlens.ops import effects
 from jitlens.runtime.locks import Lock
 from jitlens.tensors.eager import OPEN_GRAPH
@@ -80,9 +80,20 @@ def _make(t: Tracer, shared_name: Any = None) -> Section:
 def _execute(t: Tracer, section: Section, fn: Any) -> Any:
     if section.lock in _BEING_TRACED.get():
         raise WouldRaise(section.lock.reentered())
+    note_role(t, "holds")
     effects.custom_call("critical_section", tuple, [], [], effect=True, lock=section.lock)
     token = _BEING_TRACED.set(_BEING_TRACED.get() | {section.lock})
     try:
         return calls.call(t, fn, (), {})
     finally:
         _BEING_TRACED.reset(token)
+
+
+def note_role(t: Tracer, role: str) -> None:
+    """A region "holds" its sections throughout, so it cannot also be one that "waits" for Python code with one."""
+    t.section_roles.add(role)
+    if len(t.section_roles) > 1:
+        raise Untraceable(
+            "it has a critical section, and an iterator whose functions may have the same one",
+            "Call `next` outside of the compiled function.",
+        )

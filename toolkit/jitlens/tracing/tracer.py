@@ -69,6 +69,7 @@ class Tracer:
         self.lists = growing.Lists(self.flow, plan.lists)
         self.read_ahead: dict[Hashable, Value] = {}  # the lengths and items of the user's long lists
         self.converted: dict[Hashable, Value] = {}  # see `containers.converting`
+        self.section_roles: set[str] = set()  # see `sections.note_role`
         self._node: ast.AST | None = None
         self.frames: list[Frame] = []
         self.postponed: frozenset[str] = frozenset()  # locals that are only published as the region ends

@@ -14,7 +14,7 @@ from jitlens.ir import layout
 from jitlens.ir.graph import BOOL, HANDLE, Scalar, Type, Value, fresh_id
 from jitlens.ops import effects, memory
 from jitlens.placement.devices import HOST, Device
-from jitlens.tensors import nests, traced
+from jitlens.tensors import nests, sections, traced
 from jitlens.tensors.datasets import dataset, pipelines, signatures
 from jitlens.tensors.datasets.dataset import Iterator, Optional
 from jitlens.tensors.datasets.elements import SCALAR, Signature
@@ -179,7 +179,10 @@ def _start_in_session(t: Tracer, graph: Graph, pipeline: Any) -> Cursor:
 
 
 def advance(t: Tracer, cursor: Cursor) -> Maybe:
-    closures.require_current(t, cursor.copied, cursor.source.names_read(t) if cursor.source else cursor.names)
+    names = cursor.source.names_read(t) if cursor.source else cursor.names
+    closures.require_current(t, cursor.copied, names)
+    if "execute" in names and graph_of(t) is None:
+        sections.note_role(t, "waits")
     if (signature := cursor.signature) is None:
         find = lambda: signatures.of(t, cursor.source, may_look=False)  # noqa: E731
         signature = signatures.or_look(t, find, cursor.origin)

@@ -17,7 +17,15 @@ from jitlens.placement import devices
 from jitlens.placement.devices import HOST
 from jitlens.tensors import nests, operations, tensor
 from jitlens.tensors.datasets import stages
-from jitlens.tensors.datasets.elements import SCALAR, Signature, declared, signature_like, tensors, within
+from jitlens.tensors.datasets.elements import (
+    SCALAR,
+    Signature,
+    declared,
+    signature_like,
+    tensors,
+    within,
+    without_handler,
+)
 from jitlens.tensors.eager import OPEN_GRAPH
 from jitlens.tensors.operations import operation
 from jitlens.tensors.tensor import Tensor
@@ -251,14 +259,18 @@ class Iterator:
             with self._lock:
                 return next(self._elements)
         use(self)
-        return self._next()
+        with self._lock:
+            return within(self.device, next, self._elements)
 
     def _next(self) -> Any:
+        """For compiled code, whose scopes the user's functions are not meant to see."""
         __tracebackhide__ = True
         with self._lock:
-            if OPEN_GRAPH.get() is None and settings.scope().options["device"] in (None, self.device):
+            is_near = OPEN_GRAPH.get() is None and settings.scope().options["device"] in (None, self.device)
+            if is_near and np.geterrcall() is None:
                 return next(self._elements)
-            return within(self.device, next, self._elements)
+            with without_handler():
+                return within(self.device, next, self._elements)
 
     @operation
     def get_next_as_optional(self) -> Optional:

@@ -149,3 +149,9 @@ def within(device: str, function: Callable[..., Any], *args: Any) -> Any:
     finally:
         settings.COLOCATED.reset(constraint)
         OPEN_GRAPH.reset(graph)
+
+
+def without_handler() -> np.errstate:
+    """Plain warnings in place of a handler of floating-point errors, such as that of the op-by-op executor."""
+    modes: Any = {kind: "warn" for kind, mode in np.geterr().items() if mode in ("call", "log")}
+    return np.errstate(**modes | {"call": None})

@@ -42,12 +42,12 @@ def aside(t: Tracer, signature: Signature, device: str, body: Callable[[Any], An
         type = layout.fresh(memory.supported(dtype), sizes) if sizes else Scalar(memory.supported(dtype))
         leaves.append(Boxed(block.add_param(Value(type)), device, traced.TENSOR))
     state, ignored, assigned = t.flow.state, t.flow.ignored, dict(t.assigned)
-    t.flow.state = State(state)
+    t.flow.state, roles, t.section_roles = State(state), t.section_roles, set()
     try:
         with t.builder.inside(block), scopes.placing(t, device=device, group=None), suppress(Diverted):
             body(nests.unflatten_traced(t, signature.structure, leaves))
     finally:
-        t.flow.state, t.flow.ignored, t.assigned = state, ignored, assigned
+        t.flow.state, t.flow.ignored, t.assigned, t.section_roles = state, ignored, assigned, roles
     return block
 
 

@@ -9,13 +9,11 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
-
 from jitlens import settings
 from jitlens.counters import count
 from jitlens.placement.devices import HOST, named
 from jitlens.tensors import nests, tensor
-from jitlens.tensors.datasets.elements import tensors, within
+from jitlens.tensors.datasets.elements import tensors, within, without_handler
 
 _PATIENCE = 0.05  # seconds that an abandoned iterator waits for its thread, which may be in the user's code
 _LOOK_EVERY = (
@@ -46,8 +44,7 @@ def ahead(elements: Iterator[Any], size: int, source: str, target: str) -> Itera
 
 def _context() -> Context:
     """The caller's, without its Trace and its handler of floating-point errors. Either may hold the iterator."""
-    modes: Any = {kind: "warn" for kind, mode in np.geterr().items() if mode in ("call", "log")}
-    with settings.watching(None, {}), np.errstate(**modes | {"call": None}):
+    with settings.watching(None, {}), without_handler():
         return copy_context()
 
 

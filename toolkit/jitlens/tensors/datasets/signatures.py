@@ -120,7 +120,9 @@ def _require_pure(t: Tracer, block: Block) -> None:
         op.kind is effects.PUBLISH or op.kind.has(Trait.WRITES) and storage(op.operands[0]) not in own
         for op in block.walk()
     ):
-        raise Untraceable("a function of a dataset changes a variable or an array", "Return the result instead.")
+        raise Untraceable(
+            "a function of a dataset changes a variable or an array", "Return the result instead."
+        )
 
 
 def _of_element(t: Tracer, element: Any) -> Signature:
