@@ -57,6 +57,22 @@ def test_fetches_nest_and_sizes_may_vary():
             assert found["rest"][0] == rows and found["rest"][1][1] == 4
 
 
+def test_building_again_keeps_values_names_lines_and_devices(acc):
+    for scale in (1.0, 2.0, 3.0):
+        values = C * scale
+        with jl.Graph() as g:
+            x = jl.placeholder((2, 2))
+            with jl.device(acc):
+                there = jl.constant(values) @ x
+            here = -x
+        values[:] = 0
+        with jl.device("virtual:1"):
+            assert (there.device, here.device, there.shape) == (acc, "cpu:0", (2, 2))
+        assert_array_equal(jl.Session(g).run(there, {x: np.eye(2)}), C * scale)
+        with pytest.raises(jl.InvalidArgumentError, match="'x'(?s:.*)x = jl.placeholder"):
+            jl.Session(g).run(here)
+
+
 def test_results_own_their_memory():
     with jl.Graph() as g:
         c, x = jl.constant(C), jl.placeholder((2, 2))

@@ -6,8 +6,9 @@ import operator
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import Token
+from contextvars import Context, Token
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -33,7 +34,10 @@ from jitlens.tracing.growing import Grows
 from jitlens.tracing.tracer import Tracer
 from jitlens.tracing.values import UNBOUND, Either, Frame, Local, Made, Symbolic, Wrapper, retuple
 
+Build = Callable[[Tracer], Any]
 _NO_NAMES = names.Scope(frozenset())
+_types: dict[Hashable, Hashable] = {}
+_MAX_TYPES = 4096
 
 
 @dataclass(eq=False)
@@ -86,19 +90,26 @@ class Graph:
     """Inside `with Graph() as g`, ops are recorded instead of run. A `Session` runs them."""
 
     def __init__(self) -> None:
-        self.tracer = _GraphTracer(ir.Graph("graph"), (), inputs.History(), inputs.Plan(), None)
-        self.tracer.graph = self
-        self.tracer.frames.append(Frame(_NO_NAMES, {}, "<graph>", "graph", trusted=True))
-        self.state = self.tracer.builder.graph.body.add_param(
-            Value(HANDLE, "session")
-        )  # a dict for each session
         self.steps: list[Step] = []
         self.placeholders: dict[Value, Node] = {}
         self.plans: dict[Hashable, Any] = {}
         self._step: Step | None = None
         self._start = 0  # the position of the open step's first op
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._tokens: list[Token[Any]] = []
+        self._waiting: list[tuple[Node, Build]] = []  # see `add_typed`
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        t = _GraphTracer(ir.Graph("graph"), (), inputs.History(), inputs.Plan(), None)
+        t.graph = self
+        t.frames.append(Frame(_NO_NAMES, {}, "<graph>", "graph", trusted=True))
+        return t
+
+    @cached_property
+    def state(self) -> Value:
+        """The input for a dict that each session has."""
+        return self.tracer.builder.graph.body.add_param(Value(HANDLE, "session"))
 
     def __enter__(self) -> Graph:
         self._tokens.append(OPEN_GRAPH.set(self))
@@ -108,11 +119,18 @@ class Graph:
         OPEN_GRAPH.reset(self._tokens.pop())
 
     def __repr__(self) -> str:
-        return f"<Graph of {sum(len(step.ops) for step in self.steps)} ops>"
+        return f"<Graph of {len(self.steps) + len(self._waiting)} ops>"
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Add a call of a function that has a rule."""
         __tracebackhide__ = True
+        key = None
+        if function is operations.constant and args and not isinstance(args[0], Tensor):
+            if not operations.has_symbols(args[:1]):
+                args, kwargs = [array := operations.numeric(*args, **kwargs)], {}
+                key = array.dtype, array.shape
+        elif isinstance(function, np.ufunc) and not kwargs:
+            key = self._key(function, args)
 
         def build(t: Tracer) -> Any:
             given, named = self.inward(tuple(args)), {name: self.inward(v) for name, v in kwargs.items()}
@@ -128,18 +146,67 @@ class Graph:
                 )
             )
 
-        return self.add(build)
+        return self.add(build) if key is None else self.add_typed(key, build)
 
-    def add(self, build: Callable[[Tracer], Any]) -> Any:
+    def _key(self, ufunc: np.ufunc, args: Sequence[Any]) -> Any:
+        """All that decides the type of a ufunc's result and whether it is refused, if that is known."""
+        key: list[Any] = [ufunc]
+        for arg in args:
+            if type(arg) in (bool, int, float, complex):
+                key.append((type(arg), arg))
+            elif type(arg) is Node and arg.graph is self and arg._type is not None:
+                key.append(arg._type)
+            else:
+                return None
+        return tuple(key)
+
+    def add_typed(self, key: Hashable, build: Build) -> Any:
+        """`add`, for a tensor whose type follows from `key`.
+
+        Once a key is known to be sound, tracing waits until something needs it, which makes building quick.
+        """
+        __tracebackhide__ = True
+        with self.lock:
+            if self._step is not None or settings.COLOCATED.get() is not None:
+                return self.add(build)
+            if (known := _types.get(key := (key, device := settings.scope().options["device"]))) is None:
+                made = self.add(build)
+                if type(made) is Node and made._type is not None:
+                    if len(_types) >= _MAX_TYPES:
+                        _types.clear()
+                    _types[key] = made._type
+                return made
+            node = object.__new__(Node)
+            node.graph, node._type, node.location = self, known, operations.caller(device)
+            self._waiting.append((node, build))
+            return node
+
+    def catch_up(self) -> None:
+        """Trace the calls that wait."""
+        with self.lock:
+            waiting, self._waiting = self._waiting, []
+            for node, build in waiting:
+                made = Context().run(self._unscoped, build, node.location)
+                vars(node).update(vars(made))
+                node._data = made._data
+                if self.placeholders and self.placeholders[last := next(reversed(self.placeholders))] is made:
+                    self.placeholders[last] = node
+
+    def _unscoped(self, build: Build, where: Location) -> Any:
+        with settings.options(device=None):
+            return self.add(build, where)
+
+    def add(self, build: Build, where: Location | None = None) -> Any:
         """Trace `build` as one step, or as a part of the step that is open. A failure leaves nothing behind."""
         __tracebackhide__ = True
         t = self.tracer
-        with self._lock, t.builder.opened():
+        with self.lock, t.builder.opened():
+            self.catch_up()
             outer, ops = t.builder.location, t.builder.graph.body.ops
             if is_first := self._step is None:
                 self._start, t.inputs.plan.steps = len(ops), 0
             step = self._step = self._step or Step()
-            t.builder.location = where = _here(outer)
+            t.builder.location = where = where or _here(outer)
             try:
                 with t.flow.attempt((Exception,)):
                     if where.group is not None and where.group != outer.group:
@@ -152,7 +219,7 @@ class Graph:
             except Untraceable as refusal:
                 if isinstance(refusal, Grows) and t.inputs.plan.learn(refusal.local.sites, refusal.form):
                     self._step = None if is_first else step
-                    return self.add(build)
+                    return self.add(build, where)
                 error = refusal.error if isinstance(refusal, WouldRaise) else None
                 raise error or TraceError(where, refusal.cause, _REMEDY) from None
             except Diverted:
@@ -237,6 +304,9 @@ class Graph:
         builder = self.tracer.builder
         symbol.graph, symbol._data, symbol._step = self, value, self._step
         symbol._block, symbol.location = builder.block, builder.location
+        if isinstance(symbol, Node) and builder.block.owner is None and type(held := value.value) is Value:
+            if all(isinstance(size, int) for size in held.shape):  # a constant's value could matter too
+                symbol._type = held.dtype, held.shape, value.device
         return symbol
 
     def as_tensor(self, value: Any) -> Any:
@@ -256,10 +326,9 @@ _REMEDY = "A graph holds only ops that compile: see the table of supported NumPy
 def _here(outer: Location) -> Location:
     constraint = settings.COLOCATED.get()
     device = settings.scope().options["device"] or outer.device
-    where = operations.caller()
     if constraint is not None:
-        return replace(where, device=constraint.device, group=hash(constraint))
-    return where if device is None else replace(where, device=device)
+        return replace(operations.caller(constraint.device), group=hash(constraint))
+    return operations.caller(device)
 
 
 class Proxy(Symbol):
@@ -303,7 +372,13 @@ class Node(Proxy, Tensor):
     """A tensor of a graph. It has a type, and gets values only in `Session.run`."""
 
     name = ""
+    _type: Hashable = None  # its dtype, shape and device, if they are all fixed
     __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_data", "_step", "_block"):
+            self.graph.catch_up()
+        return object.__getattribute__(self, name)
 
     @property
     def _value(self) -> Value:
@@ -345,8 +420,8 @@ class Node(Proxy, Tensor):
         return self.__array__()
 
     def __repr__(self) -> str:
-        what = f"placeholder {self.name!r}" if self.name else "symbolic tensor"
         typed = "" if isinstance(self._data.value, Either) else f" {self.dtype}{list(self.shape)}"
+        what = f"placeholder {self.name!r}" if self.name else "symbolic tensor"
         return f"<{what}{typed} from line {self.location.line}>"
 
 
@@ -369,7 +444,7 @@ def placeholder(shape: Any, dtype: Any = "float64", name: str | None = None) -> 
         value.name = node.name if node.name.isidentifier() else ""
         return node
 
-    return graph.add(build)
+    return graph.add_typed((placeholder, np.dtype(dtype), *sizes), build)
 
 
 def new_size() -> Value:

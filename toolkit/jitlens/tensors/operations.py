@@ -8,7 +8,6 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,12 +54,12 @@ def has_symbols(things: Sequence[Any]) -> bool:
     return _graph_of(things) is not None
 
 
-def caller() -> Location:
+def caller(device: str | None = None) -> Location:
     """The innermost line of the user's that is running."""
     frame = sys._getframe(1)
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
         frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, device=device)
 
 
 _NOT_THE_USERS = ("jitlens.", "numpy.", "contextlib")
@@ -179,7 +178,7 @@ def colocate_with(thing: Any) -> Iterator[None]:
     """Run the ops of a `with` block on the device of a tensor, dataset or iterator, whatever is preferred."""
     if not isinstance(thing, (Tensor, Symbol, np.ndarray)) and not is_handle(thing):
         raise TypeError(f"colocate_with needs a tensor, dataset or iterator, not a {type(thing).__name__}.")
-    here, outer = replace(caller(), device=devices.short_name(thing.device)), settings.COLOCATED.get()
+    here, outer = caller(devices.short_name(thing.device)), settings.COLOCATED.get()
     if outer is not None and outer.device != here.device:
         raise conflict(outer, here)
     token = settings.COLOCATED.set(here)

@@ -79,7 +79,8 @@ class Session:
             counters.count("cache/miss")
             if len(plans) >= MAX_PLANS:
                 plans.clear()
-            plan = plans[key] = Plan(self.graph, fetches, list(feeds), options, *self._threads)
+            with self.graph.lock:
+                plan = plans[key] = Plan(self.graph, fetches, list(feeds), options, *self._threads)
             plan.variant.count()
         elif counters.OPEN.get():
             counters.count("cache/hit")
@@ -119,6 +120,7 @@ class Plan:
         self, graph: Graph, fetches: Any, feeds: list[Any], options: Options, inter_op: int, intra_op: int
     ) -> None:
         self._kept, self._feeds = _leaves(fetches), feeds  # the key holds only their ids
+        graph.catch_up()
         fed = {id(node): value for value, node in graph.placeholders.items()}
         for feed in feeds:
             if id(feed) not in fed:

@@ -128,6 +128,7 @@ class Inputs:
         self.has_exotic_array = False  # so whatever is refused may compile for a plain one
         self._read: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Source, Any]] = {}
+        self._alive: list[Any] = []  # a `Model` is a temporary, whose id another could get
         self._externals: list[External] = []
         self._own_cells: list[External] = []
         self._sizes: dict[Hashable, Value] = {}
@@ -174,6 +175,7 @@ class Inputs:
 
     def _remember(self, thing: Any, where: Source, wrapped: Any) -> Any:
         self._objects[id(thing)] = where, wrapped
+        self._alive.append(thing)
         if isinstance(wrapped, External):
             (self._own_cells if _is_own_cell(wrapped) else self._externals).append(wrapped)
         return wrapped
