@@ -67,6 +67,16 @@ def test_overlapping_inputs_share_their_memory_on_the_device_too(acc):
         np.testing.assert_array_equal(x, expected)
 
 
+def test_a_view_of_a_read_only_input_stays_read_only(acc):
+    def shift(a, b):
+        a += 1
+        return a[1:], b[1:]
+
+    x = np.arange(6.0)
+    own, locked = run(shift, x[1:], np.broadcast_to(x[:-1], 5), device=acc)[0]
+    assert own.flags.writeable and not locked.flags.writeable and locked.tolist() == [2, 3, 4, 5]
+
+
 def test_writes_before_an_error_are_copied_back(acc):
     def fail(x, at):
         for i in range(at):

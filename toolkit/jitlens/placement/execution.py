@@ -16,7 +16,7 @@ from jitlens.placement import kinds
 from jitlens.placement.devices import HOST, named
 from jitlens.placement.memory import Shared, Storage, adopt, transfer
 from jitlens.placement.partitions import PARTITION
-from jitlens.placement.pieces import Piece, is_new
+from jitlens.placement.pieces import Piece, is_new, viewed
 from jitlens.placement.transfers import RECV, SEND
 
 if TYPE_CHECKING:
@@ -291,6 +291,11 @@ def _adopted(given: list[tuple[Value, Any]], device: str, known: dict[Value, Sha
     """The objects that a piece gave, with each array as a `Shared`."""
     things = [thing for _, thing in given]
     places = [at for at, (value, thing) in enumerate(given) if kinds.is_data(value) and thing is not None]
+    for at in places:  # of two overlapping inputs, only one may be writable
+        value = given[at][0]
+        if (base := viewed(value)) is not value and base in known:
+            things[at] = known[base].holding(things[at], device) or things[at]
+    places = [at for at in places if not isinstance(things[at], Shared)]
     are_new = all(is_new(given[at][0]) and given[at][0] not in known for at in places)
     sources = [] if are_new else list(known.values())
     for at, shared in zip(places, adopt([things[at] for at in places], device, sources)):

@@ -173,6 +173,11 @@ class Shared:
             self.views[device] = named(device).view(array, *self.window)
         return self.views[device]
 
+    def holding(self, view: Any, device: str) -> Shared | None:
+        """A view of this array, as a window on the same part, if it has elements there."""
+        part = window_of(self.storage.copies[device][self.part], device)
+        return _within(window_of(view, device), [(self.storage, self.part, part, True)])
+
 
 def adopt(arrays: Sequence[Any], device: str, known: Sequence[Shared] = ()) -> list[Shared]:
     """Arrays in the memory of `device`, which may overlap each other, or be or lie in `known` ones."""
