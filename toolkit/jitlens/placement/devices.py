@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
@@ -47,6 +48,10 @@ class Device:
     def xp(self) -> Any:
         """The module whose arrays live here: NumPy, or one like it."""
         return np
+
+    def current(self) -> AbstractContextManager[Any]:
+        """A context in which `xp` uses this device."""
+        return nullcontext()
 
     def check_present(self) -> None:
         """Raise a ValueError that says what to do, if this machine has no such device."""

@@ -172,7 +172,7 @@ class Run(Interpreter):
                 operands.append(shared.on(target))
             else:
                 operands.append(self.values[value])
-        results = _invoke(op, operands)
+        results = _invoke(op, operands, device)
         for value, result in zip(op.results, results):
             self.values[value] = Shared(Storage([result], device)) if kinds.is_data(value) else result
 
@@ -243,10 +243,11 @@ def _drop_own_frames(error: BaseException) -> None:
     error.__traceback__ = entry or error.__traceback__
 
 
-def _invoke(call: Op, operands: list[Any]) -> Sequence[Any]:
+def _invoke(call: Op, operands: list[Any], device: str) -> Sequence[Any]:
     __tracebackhide__ = True
     try:
-        results = call.attrs["function"](*operands)
+        with named(device).current():
+            results = call.attrs["function"](*operands)
     except BaseException as error:
         raise locate(error, call.location) from None
     return [results] if len(call.results) == 1 else results or ()
@@ -281,7 +282,7 @@ def shortcut(plan: Plan) -> Callable[[Sequence[Any]], Any] | None:
             if (key := (id(values[at]), device)) not in moved:
                 moved[key] = transfer(values[at], home, device)
             operands[at] = moved[key]
-        results = _invoke(call, operands)
+        results = _invoke(call, operands, plan.pieces[0].device)
         return results[shape.at] if type(shape) is template.Leaf else template.fill(shape, results)
 
     return run

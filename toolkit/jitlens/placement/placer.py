@@ -81,9 +81,9 @@ class Placer:
         if group is not None and group not in self._of_group:
             self._of_group[group] = self._for_group(group, op)
         wish = self._of_group[group] if group else self._preference(op) or self._follow_data(op)
-        if op.attrs.get("constraint"):
+        if op.attrs.get("constraint") and not op.attrs.get("colocated"):
             return Choice(wish.device, f"it is tied to {wish.device}")
-        if wish.device == HOST or op.attrs.get("anchor") is not None:
+        if wish.device == HOST or op.attrs.get("constraint") or op.attrs.get("anchor") is not None:
             return wish
         data = [v for o in op.walk() for v in o.operands + o.results if kinds.is_data(v)]
         if (
