@@ -73,6 +73,13 @@ def test_building_again_keeps_values_names_lines_and_devices(acc):
             jl.Session(g).run(here)
 
 
+def test_a_compiled_function_adds_to_the_graph():
+    double = jl.function(lambda x: x * 2, strict=True)
+    with jl.Graph() as g:
+        y = double(jl.constant(C))
+    assert_array_equal(jl.Session(g).run(y), double(C))
+
+
 def test_results_own_their_memory():
     with jl.Graph() as g:
         c, x = jl.constant(C), jl.placeholder((2, 2))

@@ -43,6 +43,12 @@ class CallSite(Site):
             self._code = self.function.__code__
         return self._program
 
+    def miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if any(hasattr(type(arg), "is_symbol") for arg in (*args, *kwargs.values())):
+            return self.function(*args, **kwargs)
+        return super().miss(*args, **kwargs)
+
     def in_python(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         program = self.program

@@ -39,6 +39,7 @@ class Symbol:
     """What an op gives inside a `jl.Graph`."""
 
     graph: Any
+    is_symbol = True  # for `CallSite`, which has to let a call on one add to the graph
 
 
 class _IsSymbolic(Exception):

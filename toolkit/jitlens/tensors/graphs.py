@@ -304,9 +304,9 @@ class Graph:
         builder = self.tracer.builder
         symbol.graph, symbol._data, symbol._step = self, value, self._step
         symbol._block, symbol.location = builder.block, builder.location
-        if isinstance(symbol, Node) and builder.block.owner is None and type(held := value.value) is Value:
+        if isinstance(value, Boxed) and builder.block.owner is None and type(held := value.value) is Value:
             if all(isinstance(size, int) for size in held.shape):  # a constant's value could matter too
-                symbol._type = held.dtype, held.shape, value.device
+                vars(symbol)["_type"] = held.dtype, held.shape, value.device
         return symbol
 
     def as_tensor(self, value: Any) -> Any:

@@ -53,6 +53,7 @@ class Tensor:
         return self._data.size
 
     T = property(np.transpose)
+    mT = property(np.matrix_transpose)
     real = property(np.real)
     imag = property(np.imag)
 
@@ -153,6 +154,9 @@ class Tensor:
 
     def __index__(self) -> int:
         return operator.index(self._on_host())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._on_host()[()], ndigits)
 
     def __format__(self, spec: str) -> str:
         return format(self._on_host(), spec) if spec else str(self)
