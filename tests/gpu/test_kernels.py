@@ -106,7 +106,14 @@ def test_stencils_strides_and_rolls():
         u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
         return u.T[::-2] * 2, np.roll(u, 3, 1) - u[0], np.ascontiguousarray(u.T)
 
-    assert "elements a thread" in agree(smooth, numbers((523, 531), "f4"))
+    text = agree(smooth, numbers((523, 531), "f4"))
+    assert "elements a thread" in text and "in tiles" in text
+
+
+def test_transpositions_in_three_dimensions():
+    compiled = on_gpu(lambda a, b: a + b.T)
+    for n, m in [(33, 47), (35, 50), (40, 0)]:
+        agree(lambda a, b: a + b.T, numbers((n, 3, m)), numbers((m, 3, n)), compiled=compiled)
 
 
 @pytest.mark.parametrize(

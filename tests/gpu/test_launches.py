@@ -194,7 +194,7 @@ def test_an_op_with_no_kernel_moves_to_the_host_with_its_reason():
     np.testing.assert_allclose(trace.result, np.sort(abs(np.log(z))) + 1)
     placed = {p.op: p for p in trace.placements}
     assert placed["add"].device == "gpu:0" and placed["log"].device == "cpu:0"
-    assert "no GPU kernel for complex128" in placed["log"].reason
+    assert "no CUDA form of log for complex128" in placed["log"].reason
 
 
 def test_kernels_are_timed_by_events():

@@ -131,12 +131,12 @@ def lacks_kernel(op: Op) -> str | None:
     for inner in op.walk() if op.kind.name == "fused" else [op]:
         name = inner.attrs.get("name", inner.kind.name)
         if forms.is_library(inner) and not _has_own_form(inner):
-            return f"{name} has no GPU kernel for {inner.attrs['loop'][0]}"
+            return f"no CUDA form of {name} for {inner.attrs['loop'][0]}"
         if inner.kind is indexing.SCATTER and inner.attrs["ufunc"] is np.multiply:
             if inner.operands[0].dtype.kind in "fc":
                 return "multiply.at has to keep NumPy's order"
         touches_arrays = any(v.is_array for v in inner.operands + inner.results)
         is_call = inner.kind.name in ("custom_call", "lapack") and "on_device" not in inner.attrs
         if is_call and touches_arrays and not (inner.attrs.get("aliases") or inner.kind.has(Trait.WRITES)):
-            return f"{name} has no GPU kernel"
+            return f"{name} is a library call"
     return None

@@ -12,12 +12,13 @@ from jitlens.cuda.stages import Bound, Stage
 from jitlens.cuda.sweeps import Sweep
 from jitlens.cuda.teams import FULL, Team
 from jitlens.ir.graph import Op
-from jitlens.ir.sizes import ZERO, Poly, poly, product
+from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
 from jitlens.loops import lowering
 from jitlens.loops.lowering import Address, Loop, Nest
 
 RUN = 64  # terms that one thread adds in a row, which bounds the rounding error of a sum
 _SHORT_ROW, _MANY_ROWS = 4096, 128  # either is reason enough to keep a row within one team
+_TILE = 16  # whose square is a block
 _MANY_RESULTS = 4096  # from which an ordered sum gives each result a thread instead of a warp
 
 
@@ -58,7 +59,26 @@ class _Planner:
     def _writer(self, stage: Stage) -> Writer:
         return Writer(stage.nests[-1].op, self.context)
 
+    def _tiles(self, stage: Stage, across: int) -> None:
+        """A block takes a square, so that it uses whole cache lines of arrays that lie along either side."""
+        f, counters, inside, count = self._writer(stage), {}, [], poly(1)
+        sides = {across: f"threadIdx.x / {_TILE}", stage.axes[-1]: f"threadIdx.x % {_TILE}"}
+        f.line("unsigned rest = blockIdx.x;")
+        for axis in reversed(stage.axes):
+            extent, step = stage.extent([axis]), _TILE if axis in sides else 1
+            count *= extent + (step - 1)
+            blocks = f.define("unsigned", "blocks", f"{f.size(extent + (step - 1))} / {step}")
+            f.line(f"if (!{blocks}) return;")
+            counters[axis] = f.define("long long", "i", f"rest % {blocks} * {step}LL + {sides.get(axis, 0)}")
+            f.line(f"rest /= {blocks};")
+            inside.append(f"{counters[axis]} < {f.size(extent)}")
+        with f.block(f"if (rest == 0 && {' && '.join(inside)})"):
+            Sweep(stage, [], self.unstored, 1).print(f, counters, "0", "1", once=True)
+        self.plan.kernels.append(f.finish("a thread for each element, in tiles", count, THREADS))
+
     def _map(self, stage: Stage) -> None:
+        if (across := _transposed_axis(stage)) is not None:
+            return self._tiles(stage, across)
         f, bound = self._writer(stage), stage.bound(stage.axes)
         sweep = Sweep(stage, stage.axes, self.unstored, bound // FULL)
         thread = f.define(index_type(bound), "thread", teams.thread_number(bound))
@@ -174,6 +194,17 @@ class _Planner:
                 for address in (address for address in nest.addresses if address.base is base):
                     for loop, step in zip(nest.loops, origins[base]):
                         address.steps[loop] = address.step(loop) - step
+
+
+def _transposed_axis(stage: Stage) -> int | None:
+    """An axis along which an array lies that the last axis takes long strides through."""
+    for nest, address, _ in stage.accesses() if stage.most and stage.most[-1] >= 2 * _TILE else ():
+        *others, last = stages.steps(nest, address)
+        for axis, step in enumerate(others):
+            if step == address.dtype.itemsize and last != 0 and stage.most[axis] >= 2 * _TILE:
+                if not at_most(last, step * _TILE):
+                    return axis
+    return None
 
 
 def _row_sizes(group: Sequence[Stage], count: int) -> tuple[int, int]:
