@@ -166,3 +166,10 @@ def test_eager_ops_keep_numpys_meaning_where_cupy_does_not(gpu):
             wrong()
     with pytest.raises(ValueError, match="negative integer powers"):
         k**k
+
+
+def test_each_cupy_argument_is_its_own_input(gpu):
+    arrays = [numbers(shape, seed=at) for at, shape in enumerate([(3, 4), 4, 3, 3, 3, 3])]
+    combine = jl.function(lambda a, x, *rest: a @ x + sum(rest), strict=True)
+    expected = arrays[0] @ arrays[1] + sum(arrays[2:])
+    np.testing.assert_allclose(combine(*map(gpu.asarray, arrays)).get(), expected)

@@ -229,7 +229,8 @@ class Inputs:
     def on_device(self, where: Source, device: str, *, mutable: bool = False) -> Value:
         """An array or scalar in the memory of `device`."""
         if not isinstance(where.load(self.args), (np.ndarray, np.generic)):
-            where = guards.Model(where.label, where, None)
+            # A model is made afresh at each load, so its identity says nothing.
+            where, mutable = guards.Model(where.label, where, None), False
         if isinstance(array := where.load(self.args), np.ndarray) and not (mutable or where in self._read):
             if array.dtype.char in NUMERIC and array.dtype.isnative:  # a NumPy input may be a view of it
                 self._read[where] = self._array(array, where)
