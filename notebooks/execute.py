@@ -14,7 +14,10 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 def execute(path: Path) -> nbformat.NotebookNode:
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=120, store_widget_state=False, record_timing=False).execute()
+    client = NotebookClient(
+        notebook, timeout=120, store_widget_state=False, record_timing=False, coalesce_streams=True
+    )
+    client.execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]

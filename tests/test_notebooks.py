@@ -19,10 +19,13 @@ def check_outputs(notebook):
         assert not re.search(
             r"(/tmp|/home|/Users|site-packages|ipykernel_\d+)/", re.sub(r"[\w+/]{99,}", "", str(outputs))
         )
-        if cell.cell_type == "code" and "%trace" in cell.source:
+        if cell.get("execution_count") and "%trace" in cell.source:
             [view] = [
                 o.data["text/html"] for o in outputs if "jl-static" in o.get("data", {}).get("text/html", "")
             ]
+            if "statistics.pstdev" in cell.source:  # the clinic's first patient
+                assert "Nothing was compiled" in view
+                continue
             assert re.search("identical results|results within", view) and view.count("<img") >= 3
 
 
