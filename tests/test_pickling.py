@@ -42,7 +42,7 @@ def compiled(monkeypatch):
         graphs.extend(filter(None, [variant.traced.graph]))
         return variant
 
-    decorator._relay.cache_clear()
+    decorator._relays.clear()
     monkeypatch.setattr(Site, "_compile", spy)
     return graphs
 

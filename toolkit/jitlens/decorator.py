@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from jitlens import pickling, settings
@@ -59,8 +59,8 @@ class Function(functools.partial):  # type: ignore[type-arg]
     def _first_call_of_copy(self, /, *args: Any, **kwargs: Any) -> Any:
         """Each copy has its own captured state, and runs on code that is compiled once for all of them."""
         __tracebackhide__ = True
-        plain, code = self.__wrapped__, self.__wrapped__.__code__
-        relay = _relay(code, code.co_filename, plain.__module__, tuple(self._overrides.items()))
+        plain = self.__wrapped__
+        relay = _relay(plain, self._overrides)
         self._retarget(self._first_call if relay.site.is_full else functools.partial(relay, plain))
         return self(*args, **kwargs)
 
@@ -68,7 +68,8 @@ class Function(functools.partial):  # type: ignore[type-arg]
     def site(self) -> CallSite:
         from jitlens.runtime.call_site import CallSite  # importing the compiler waits until it is needed
 
-        return CallSite(self.__wrapped__, self._overrides, self._retarget)
+        # Threads that arrive together must end up with one site.
+        return vars(self).setdefault("site", CallSite(self.__wrapped__, self._overrides, self._retarget))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -114,15 +115,21 @@ def _fill(copy: Function, state: tuple[FunctionType, dict[str, Any], dict[str, A
     copy._retarget(copy._first_call_of_copy)
 
 
-@functools.lru_cache(_MOST_SHARED)
-def _relay(code: CodeType, file: str, module: str, overrides: tuple[tuple[str, Any], ...]) -> Function:
-    """Calls its first argument, so that its guards hold for any function with this code."""
+_relays: dict[Any, Function] = {}  # the most recently made come last
+
+
+def _relay(plain: FunctionType, overrides: dict[str, Any]) -> Function:
+    """Calls its first argument, so that its guards hold for any function with the code of `plain`."""
 
     def call(copy: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         return copy(*args, **kwargs)
 
-    call.__module__, vars(call)["relays"] = module, code
-    return Function(call, dict(overrides))  # type: ignore[arg-type]
+    code = vars(call)["relays"] = plain.__code__
+    call.__module__ = plain.__module__
+    for oldest in list(_relays)[:-_MOST_SHARED]:
+        _relays.pop(oldest, None)
+    key = code, code.co_filename, plain.__module__, tuple(overrides.items())
+    return _relays.setdefault(key, Function(call, overrides))  # type: ignore[arg-type]
 
 
 # A child of `multiprocessing` has its own `__main__`, with what a pool's initializer has put there.
