@@ -2,10 +2,13 @@
 
 import codecs
 import importlib
+import multiprocessing
 import os
 import pickle
 import sys
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -13,46 +16,43 @@ import pytest
 
 import jitlens as jl
 from benchmarks.workloads import WORKLOADS
-from jitlens.cpu import machine, support
+from jitlens.cpu import machine
 
 AARCH64 = 183  # in the header of an ELF file
 SAMPLE = list(WORKLOADS.values())[:: 1 if os.environ.get("JITLENS_ARM_CASES") == "all" else 8]
 
 
-@pytest.fixture
-def arm_code(monkeypatch):
-    """Makes the compiler take this for an Arm machine. Gives the object code of what it would have loaded."""
-    machine.host(), support.support()
+def compile_for_arm():
+    """Takes this for an Arm machine, which spoils the process for other tests.
+
+    The compiler runs some of its code to check it, so each module is loaded for the real processor as well.
+    """
+    real, load, objects = machine.host(), machine.load, []
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine(
-        "generic", "+neon", 2, "pic", "small"
-    )
-    host, objects = machine.Host(target, vector_bytes=16, has_fma=True, pause=()), []
+    llvm.get_process_triple = lambda: "aarch64-unknown-linux-gnu"
+    llvm.get_host_cpu_name = lambda: "neoverse-n1"
+    llvm.get_host_cpu_features = lambda: llvm.FeatureMap(neon=True)
+    arm = machine.host.__wrapped__()
 
-    def load(module, exports, imports):
-        objects.append(target.emit_object(machine._optimized(module)))
-        return machine.Library(dict.fromkeys(exports, 0))
+    def for_both(module, *args):
+        objects.append(arm.machine.emit_object(machine._optimized(module)))
+        with mock.patch.object(machine, "host", lambda: real):
+            return load(module, *args)
 
-    monkeypatch.setattr(machine, "host", lambda: host)
-    monkeypatch.setattr(machine, "load", load)
-    yield objects
-    assert objects and all(int.from_bytes(code[18:20], "little") == AARCH64 for code in objects)
-
-
-def test_the_allocator_and_the_thread_pool_compile_for_arm(arm_code):
-    support.support.__wrapped__()
-
-
-@pytest.mark.parametrize("workload", SAMPLE, ids=lambda workload: workload.name)
-def test_workloads_compile_for_arm(workload, arm_code):
-    jl.function(workload.function, threads=2).lower(*workload.inputs("small"))
-
-
-def test_kernels_use_arms_vectors(arm_code):
+    machine.host, machine.load = lambda: arm, for_both
+    for workload in SAMPLE:
+        jl.function(workload.function, threads=2).lower(*workload.inputs("small"))
+    assert len(objects) > len(SAMPLE)  # the allocator and the thread pool too
+    assert {int.from_bytes(code[18:20], "little") for code in objects} == {AARCH64}
     assembly = jl.function(lambda x: np.sqrt(x * x + 1)).lower(np.ones(1000)).ir("asm")
     assert any("fsqrt" in line and ".2d" in line for line in assembly.splitlines())
     assert "fmla" not in assembly
+
+
+def test_the_code_compiles_for_arm():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(compile_for_arm).result()
 
 
 SOURCE = '''import jitlens as jl
