@@ -433,6 +433,28 @@ def test_shuffling():
     assert values(fixed) == values(fixed) != [*range(50)]
 
 
+def test_batches_of_picked_rows_are_those_of_any_other_rows():
+    def picked(ds):
+        return ds.shuffle(3, seed=2).repeat(3).take(17).batch(5)
+
+    rows = Dataset.from_slices({"x": TABLE, "y": np.arange(7, dtype="int8")})
+    expected = plain([*picked(rows.map(lambda row: row))])
+    assert plain([*picked(rows)]) == plain(strict(lambda: [b for b in picked(rows)])()) == expected
+
+
+def test_a_variable_that_changes_its_type_leaves_nested_loops():
+    def total(ds):
+        result = 0
+        for _ in range(2):
+            for x in ds:
+                if x.sum() == 9:
+                    break
+                result = result + x.sum()
+        return result
+
+    assert strict(total)(Dataset.range(7).batch(2).repeat(2)) == 12
+
+
 def test_a_dataset_owns_its_data():
     rows = np.zeros((2, 2))
 

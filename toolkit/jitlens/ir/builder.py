@@ -54,6 +54,16 @@ class Builder:
         finally:
             self.block = outer
 
+    @contextmanager
+    def back_in(self, block: Block) -> Iterator[Block]:
+        """Add to a block that was left earlier. It cannot share what has come after it in the blocks around it."""
+        shared, self._shared = self._shared, {}
+        try:
+            with self.inside(block):
+                yield block
+        finally:
+            self._shared = shared
+
     def append(self, op: Op) -> Op:
         if op.kind.has(Trait.ELEMENTWISE) and all(v.type in (INT, BOOL) for v in op.results + op.operands):
             key = op.kind, *(v.value if isinstance(v, Const) else v for v in op.operands)

@@ -31,7 +31,7 @@ def exported(t: Tracer, thing: Any, copied: Copied, enclosing: tuple[Closure, ..
         keys, parts = tuple(t.get(named)), (function, *bound, *t.get(named).values())
         count = 1 + len(bound)
         return Deferred(
-            lambda real: partial(*real[:count], **dict(zip(keys, real[count:]))),
+            lambda real: partial(real[0], *real[1:count], **dict(zip(keys, real[count:]))),
             tuple(exported(t, part, copied, enclosing) for part in parts),
         )
     if thing in enclosing or thing.frame.trusted:

@@ -369,7 +369,7 @@ class Flow:
 
     def _pass_along(self, join: Join, forms: dict[Hashable, Form]) -> None:
         for edge in join.edges:
-            with self.builder.inside(edge.block):
+            with self.builder.back_in(edge.block):
                 if edge.ignored != join.ignored:
                     self.ignore(join.ignored)
                 values: list[Value] = []

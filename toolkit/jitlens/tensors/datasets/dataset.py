@@ -157,6 +157,9 @@ class Dataset:
     def __reduce__(self) -> Any:
         return assemble, (self._stage, self.device, self._where, self._parts)
 
+    def _changed(self, stage: str, parts: tuple[Any, ...]) -> Dataset:
+        return assemble(stage, self.device, self._where, parts)
+
     def _learn(self) -> Signature:
         """The types of the elements, from the first one. It is kept for the next pass, so nothing runs twice."""
         if self._learned is None:

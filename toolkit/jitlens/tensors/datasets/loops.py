@@ -35,12 +35,22 @@ def stream(t: Tracer, pipeline: pipelines.Pipeline) -> Stream:
             consume(element)
             t.builder.location = inner
 
-        if pipeline.stage not in (*stages.TRACED, "from_slices", "batch"):
+        if not _is_native(pipeline):
             return iteration.for_each(t, cursors.start(t, pipeline), give)
         with pipeline.placing(t):
             iteration.for_each(t, _native(t, pipeline), give)
 
     return Stream(None, None, drive, home=t.builder.block)
+
+
+def _is_native(pipeline: pipelines.Pipeline) -> bool:
+    """Rows that Python makes anyway are better batched there than fetched one by one."""
+    if pipeline.stage != "batch":
+        return pipeline.stage in (*stages.TRACED, "from_slices")
+    source = pipeline.parts[0]
+    while isinstance(source, pipelines.Pipeline) and source.stage in ("take", "repeat"):
+        source = source.parts[0]
+    return not isinstance(source, pipelines.Pipeline) or _is_native(source)
 
 
 def _native(t: Tracer, pipeline: pipelines.Pipeline) -> Any:

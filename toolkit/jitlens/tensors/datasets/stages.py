@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jitlens.tensors.datasets.dataset import Dataset
 
 Elements = Iterator[Any]
+PICKING = ("shuffle", "take", "repeat")  # stages that never look at an element
 
 
 def elements(dataset: Dataset) -> Elements:
@@ -92,9 +93,24 @@ def _zip(structure: nests.Structure, *sources: Dataset) -> Elements:
 
 
 def _batch(source: Dataset, size: int, drop_remainder: bool) -> Elements:
-    rest = elements(source)
+    found = _by_position(source)
+    rest = elements(source if found is None else found[0])
     while len(rows := list(itertools.islice(rest, size))) >= (size if drop_remainder else 1):
-        yield stack(rows, source.device)
+        if found is None:
+            yield stack(rows, source.device)
+        else:
+            (structure, *leaves), positions = found[1], np.array(rows)
+            yield nests.unflatten(structure, [tensor.of((leaf._data[positions],)) for leaf in leaves])
+
+
+def _by_position(dataset: Dataset) -> tuple[Dataset, tuple[Any, ...]] | None:
+    """If it only picks rows of arrays: a twin that gives their positions, and the parts of its `from_slices`."""
+    parts = dataset._parts
+    if dataset._stage == "from_slices":
+        return dataset._changed("positions", (len(parts[1]),)), parts
+    if dataset._stage not in PICKING or (found := _by_position(parts[0])) is None:
+        return None
+    return dataset._changed(dataset._stage, (found[0], *parts[1:])), found[1]
 
 
 def _shuffle(source: Dataset, size: int, seeds: np.random.SeedSequence, anew: bool) -> Elements:
@@ -123,6 +139,7 @@ STAGES: dict[str, Callable[..., Elements]] = {
     **TRACED,
     "from_slices": _from_slices,
     "from_generator": _from_generator,
+    "positions": lambda count: iter(range(count)),
     "zip": _zip,
     "batch": _batch,
     "shuffle": _shuffle,
