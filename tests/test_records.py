@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jitlens as jl
-from jitlens.records import agreement, recorder, replay
+from jitlens.records import agreement, profile, recorder, replay
 from jitlens.records.trace import STAGES
 
 _names = (f"<cell {n}>" for n in itertools.count())
@@ -329,3 +329,38 @@ def test_a_sum_near_zero_is_many_ulp_off_and_still_agrees():
 def test_differences(ours, numpys, ulp, is_rounding):
     [difference] = agreement.compare("x", np.array(ours), np.array(numpys))
     assert (difference.ulp, difference.is_rounding) == (ulp, is_rounding)
+
+
+def advance(x, y):
+    x += y * 2
+    return x.sum(axis=0), y + 1
+
+
+def test_tensors_are_measured_against_eager_ops(acc):
+    with jl.device(acc):
+        x = jl.constant(np.arange(600.0).reshape(20, 30))
+    trace = jl.trace(advance, x, x)
+    with jl.counting() as counts:
+        measurement = measure(trace)
+    assert (measurement.baseline, measurement.max_ulp, len(measurement.differences)) == ("eager ops", 0, 2)
+    assert not counts and acc in {placement.device for placement in trace.placements}
+    np.testing.assert_array_equal(x.numpy().ravel(), np.arange(600.0))
+
+
+def test_overlapping_arrays_on_a_gpu_are_copied_there(gpu):
+    whole = gpu.asarray(np.arange(600.0).reshape(20, 30))
+    trace = jl.trace(advance, whole[1:, ::-2], whole[:-1, ::2])
+    after, measurement = whole.get(), measure(trace)
+    assert (measurement.baseline, measurement.max_ulp, len(measurement.differences)) == ("CuPy", 0, 3)
+    [timeline] = profile.profile(measurement, 60).timelines.values()
+    assert {task.device for task in timeline.tasks} == {"gpu:0"}
+    np.testing.assert_array_equal(whole.get(), after)
+
+
+def test_an_option_that_the_tracer_reads_takes_effect():
+    def choose(x, up):
+        return x + 1 if up else x - 1
+
+    trace = jl.trace(choose, np.ones(9), np.array(True))
+    special = trace.with_options(runtime_constant_optimization=True)
+    assert "subtract" in trace.ir() and "subtract" not in special.ir() and measure(special).max_ulp == 0

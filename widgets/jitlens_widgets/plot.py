@@ -111,7 +111,7 @@ def times(figure: Figure, study: Study) -> None:
     scale, unit = next((p for p in ((1, "s"), (1e3, "ms")) if longest * p[0] >= 1), (1e6, "µs"))
     peaks = [study.now.peaks and study.now.peaks[0], *(trial.peaks and trial.peaks[1] for trial in trials)]
     has_memory = any(peak is not None for peak in peaks)
-    labels = ["NumPy", *(trial.label for trial in trials)]
+    labels = [now.baseline, *(trial.label for trial in trials)]
     axes = _bar_axes(
         figure,
         labels,
@@ -194,7 +194,7 @@ def sweep(figure: Figure, study: Study) -> None:
     axes.minorticks_off()
     axes.set_ylim(low, high)
     axes.grid(color=_COLOURS["rule"], linewidth=0.6)
-    axes.axhline(1, color=_COLOURS["muted"], linewidth=1, linestyle="--", label="NumPy")
+    axes.axhline(1, color=_COLOURS["muted"], linewidth=1, linestyle="--", label=study.baseline)
     for crossover in crossovers:
         axes.axvline(crossover, color=_COLOURS["orange"], linewidth=1)
         axes.plot(crossover, 1, marker="X", markersize=8, color=_COLOURS["orange"])

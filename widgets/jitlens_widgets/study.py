@@ -47,6 +47,10 @@ class Study:
         return self.now.trace.snapshot_bytes + (self._sweep.snapshot_bytes if self._sweep else 0)
 
     @property
+    def baseline(self) -> str:
+        return self.now.measurement.baseline if self.now.measurement else "NumPy"
+
+    @property
     def has_sweep(self) -> bool:
         return self._sweep is not None
 

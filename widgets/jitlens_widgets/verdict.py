@@ -69,7 +69,8 @@ def _agreement(measurement: Measurement) -> str:
     if not measurement.agrees:
         worst = max((d for d in measurement.differences if not d.is_rounding), key=lambda d: d.relative)
         amount = f" by up to {worst.absolute:.2g}" if math.isfinite(worst.absolute) else ""
-        return f"`{worst.name}` differs from NumPy's{amount}"
+        whose = "the eager result" if measurement.baseline == "eager ops" else f"{measurement.baseline}'s"
+        return f"`{worst.name}` differs from {whose}{amount}"
     worst = max(measurement.differences, key=lambda d: d.ulp)
     if worst.ulp == 0:
         return "identical results"
@@ -93,16 +94,17 @@ def judge(trace: Trace, measurement: Measurement) -> Verdict:
         return Verdict("plain", "Nothing was compiled", [f"{lines} ran in Python"])
     if not measurement.timings:
         return Verdict("plain", "Compiled, but not measured", [measurement.unmeasured[0][1]])
-    speedup = measurement.speedup
+    speedup, other = measurement.speedup, measurement.baseline
+    subject = "Eager ops are" if other == "eager ops" else f"{other} is"
     if speedup >= _TIE:
         bound = "At least " * measurement.is_lower_bound
-        mood, headline = "good", f"{bound}{number(speedup)}× faster than NumPy"
+        mood, headline = "good", f"{bound}{number(speedup)}× faster than {other}"
     elif measurement.is_lower_bound:
-        mood, headline = "plain", "NumPy took too long to measure"
+        mood, headline = "plain", f"{subject} too slow to measure"
     elif speedup <= 1 / _TIE:
-        mood, headline = "bad", f"NumPy is {number(1 / speedup)}× faster"
+        mood, headline = "bad", f"{subject} {number(1 / speedup)}× faster"
     else:
-        mood, headline = "plain", "As fast as NumPy"
+        mood, headline = "plain", f"As fast as {other}"
     details = [_agreement(measurement), _compiling(trace, measurement)]
     if (share := measurement.python_seconds / measurement.seconds) >= 0.2:
         details.append(
@@ -151,11 +153,12 @@ def worth(trial: Trial, name: str) -> str:
 
 def crossover(sweep: Sweep) -> str:
     speedups, sizes = list(sweep.speedups.values()), [f"{float(f'{n:.2g}'):,.0f}" for n in sweep.crossovers]
-    first, other = ("jitlens", "NumPy") if speedups[0] >= 1 else ("NumPy", "jitlens")
+    baseline = next(iter(sweep.measurements.values())).baseline
+    first, other = ("jitlens", baseline) if speedups[0] >= 1 else (baseline, "jitlens")
     if not sizes:
-        return f"no crossover; {first} is faster at every size measured"
+        return f"no crossover; {first} ahead at every size measured"
     if len(sizes) == 1:
-        return f"crossover near {sizes[0]}; {first} is faster below it, and {other} above"
+        return f"crossover near {sizes[0]}; {first} ahead below it, {other} above"
     return f"crossovers near {', '.join(sizes)}"
 
 

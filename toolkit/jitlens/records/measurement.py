@@ -68,6 +68,16 @@ class Measurement:
     def seconds(self) -> float:
         return sum(timing.seconds for timing in self.timings) + self.shared_seconds
 
+    @property
+    def baseline(self) -> str:
+        """What the uncompiled code runs on: "NumPy", or for other arrays "eager ops" or "CuPy"."""
+        replays = (timing.region.replay for timing in self.timings)
+        return min(
+            (replay.baseline_name for replay in replays if isinstance(replay, Replay)),
+            key="NumPy".__eq__,
+            default="NumPy",
+        )
+
     def quartiles(self, side: str) -> tuple[float, float]:
         """The total for "numpy" or "compiled", with the lower and the upper quartile of each region's runs."""
         runs = [(sorted(getattr(timing, side)), timing.weight) for timing in self.timings]
@@ -124,7 +134,7 @@ class Measurement:
         if self.unmeasured and not self.timings:
             return f"<Measurement: none, because {self.unmeasured[0][1]}>"
         bound = "at least " * self.is_lower_bound
-        return f"<Measurement: {bound}{self.speedup:.3g}x NumPy, max_ulp={self.max_ulp}>"
+        return f"<Measurement: {bound}{self.speedup:.3g}x {self.baseline}, max_ulp={self.max_ulp}>"
 
 
 def _time(
@@ -178,7 +188,7 @@ def _measure_region(
     compiled = replay.compiled(region.variant.options)
     with replay.isolated():
         if replay.baseline is None or (replay.baseline[1] is None and replay.baseline[0][0] < left / 2):
-            budget.begin("Timing NumPy", left)
+            budget.begin(f"Timing {replay.baseline_name}", left)
             replay.baseline = _time(replay, replay.plain(), seconds, left, is_plain=True)
         baseline, expected = replay.baseline
         budget.begin("Timing the compiled code", seconds)

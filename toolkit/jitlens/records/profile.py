@@ -109,7 +109,7 @@ def _numpy_shares(timing: RegionTiming, replay: Replay, limit: float) -> dict[So
     files = {timing.region.location.file, *(file for file, _ in timing.region.lines)}
     runs: list[tuple[dict[Any, float], Counter[Any]]] = []
     run, deadline = replay.plain(), time.perf_counter() + _SECONDS
-    budget.begin("Timing NumPy line by line", limit)
+    budget.begin(f"Timing {replay.baseline_name} line by line", limit)
     with replay.isolated(), budget.time_limit(limit):
         while len(runs) < _RUNS and (not runs or time.perf_counter() < deadline):
             replay.reset()

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import ast
+import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from types import CellType, FunctionType
+from functools import partial
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from jitlens import settings
+from jitlens import counters, settings
 from jitlens.ir.graph import Const, Handle, Trait
 from jitlens.ops import draws, effects
+from jitlens.placement.devices import named
 from jitlens.records import snapshot
 from jitlens.runtime.call_site import CallSite
 from jitlens.runtime.program import FragmentSite
 from jitlens.runtime.site import Site
 from jitlens.runtime.variant import Variant
 from jitlens.settings import Options
+from jitlens.tensors.tensor import Tensor
 from jitlens.tracing import guards, regions, rewriter
 from jitlens.tracing.inputs import History
 from jitlens.tracing.regions import RESULT, Fragment, Traced
 
 SNAPSHOT_BYTES = 512 * 2**20  # for one Trace
 Outcome = dict[tuple[int, str], Any]  # copies of what a run has produced, by number and name
+_SEEN_BY_THE_TRACER = ("device", "runtime_constant_optimization")
+_EAGER = tuple(f"jitlens.tensors.{name}" for name in ("tensor", "operations", "datasets", "ragged"))
 _GLOBAL_GENERATOR = np.random.mtrand._rand  # type: ignore[attr-defined]
 
 
@@ -56,7 +61,7 @@ def _changes(traced: Traced, args: guards.Arguments) -> Iterator[_Change]:
     assert traced.graph is not None
     for guard in traced.guards:
         if isinstance(guard, guards.IsWritable):
-            yield _Change(guard.source.load(args), guard.source.label)
+            yield _Change(snapshot.real(guard.source).load(args), guard.source.label)
     inputs = dict(zip(traced.graph.body.params, traced.inputs))
     for op in traced.graph.walk():
         if op.kind.has(Trait.EFFECT) and not op.kind.has(Trait.TERMINATOR) and op.operands:
@@ -93,10 +98,35 @@ class Subject:
         context = replace(context, namespace=copies.copy(context.namespace, always=True))
         return replace(self, history=history, fragment=replace(self.fragment, context=context))
 
-    def trace(self, args: tuple[Any, ...], keywords: tuple[str, ...], most: int) -> Traced:
-        if self.fragment is None:
-            return regions.trace_call(self.function, args, keywords, self.history)
-        return regions.trace_fragment(self.fragment, args, self.history, most)
+    def trace(self, args: tuple[Any, ...], keywords: tuple[str, ...], most: int, options: Options) -> Traced:
+        started = time.perf_counter()
+        with _unwatched(options):
+            if self.fragment is None:
+                traced = regions.trace_call(self.function, args, keywords, self.history)
+            else:
+                traced = regions.trace_fragment(self.fragment, args, self.history, most)
+        traced.seconds = time.perf_counter() - started
+        return traced
+
+
+@contextmanager
+def _unwatched(options: Options) -> Iterator[None]:
+    """No Trace or counter of the user's sees what happens here."""
+    scope, counting = settings.SCOPE.set(options), counters.OPEN.set(())
+    try:
+        yield
+    finally:
+        counters.OPEN.reset(counting)
+        settings.SCOPE.reset(scope)
+
+
+def _cannot_repeat(traced: Traced, objects: Iterable[Any]) -> str | None:
+    assert traced.graph is not None
+    ops = list(traced.graph.walk())
+    constants = (value.value for op in ops for value in op.operands if isinstance(value, Const))
+    if any(isinstance(thing, Iterator) for thing in (*objects, *constants)):
+        return "it uses an iterator, which cannot be copied"
+    return next((op.attrs["unrepeatable"] for op in ops if "unrepeatable" in op.attrs), None)
 
 
 def capture(subject: Subject, variant: Variant, args: tuple[Any, ...], room: int) -> Replay | str:
@@ -104,6 +134,8 @@ def capture(subject: Subject, variant: Variant, args: tuple[Any, ...], room: int
     traced = variant.traced
     try:
         objects, keys = snapshot.reached([*(guard.source for guard in traced.guards), *traced.inputs], args)
+        if (reason := _cannot_repeat(traced, objects.values())) is not None:
+            return reason
         written = {id(change.thing) for change in _changes(traced, args)}
         size = snapshot.size(objects, written)
         if size > room:
@@ -127,31 +159,34 @@ class Replay:
         may_draw = any(op.kind in (effects.EFFECT_CALL, draws.DRAW) for op in variant.traced.graph.walk())
         self._random_state = np.random.get_state(legacy=False) if may_draw else None
         self._variants: dict[Options, Variant] = {}
+        self._traces: dict[tuple[Any, ...], Traced | str] = {}
         self._subject = subject.copied(copies)
         self._fragment = self._subject.fragment
         if self._fragment is None:
             self._args = tuple(map(copies.copy, args))
         else:
             self._args = (tuple(copies.copy(cell, always=True) for cell in args[0]),)
+        self.baseline_name = _baseline_name(copies.objects.values())
+        self._used = _devices_used(variant) if self.baseline_name != "NumPy" else set()
         copies.seal()
         self.findings: dict[Any, Any] = {}  # of `profile`, which are dear to get again
         # Kept here by `measurement`, because no change of options affects them:
         self.baseline: tuple[list[float], Outcome | None] | None = None  # plain NumPy's times and results
         self.seconds: float | None = None  # for one call under `options`
 
-    @cached_property
-    def _traced(self) -> Traced | str:
+    def _trace(self, options: Options) -> Traced | str:
         """The region traced again, on the copies."""
         self._snapshot.reset()
-        traced = self._subject.trace(self._args, self._signature[1], self._reached)
+        traced = self._subject.trace(self._args, self._signature[1], self._reached, options)
         if traced.graph is None or traced.reached != self._reached:
             return "it does not compile in the same way on a copy of its inputs"
-        unique = {(id(change.thing), change.name): change for change in _changes(traced, self._args)}
-        self._changes = list(unique.values())
-        self._before = [change.read() for change in self._changes]
-        for change in self._changes:
+        changes = {(id(change.thing), change.name): change for change in _changes(traced, self._args)}
+        for change in changes.values():
             if id(change.thing) not in self._snapshot.own:
                 return f"it changes `{change.name}`, which cannot be replaced by a copy"
+        if not self._variants:
+            self._changes = list(changes.values())
+            self._before = [change.read() for change in self._changes]
         return traced
 
     @property
@@ -160,10 +195,13 @@ class Replay:
 
     def variant(self, options: Options) -> Variant:
         """The region compiled for the copies."""
-        if isinstance(self._traced, str):
-            raise CannotReplay(self._traced)
         if options not in self._variants:
-            variant = Variant(self._traced, self._signature, options)
+            if (key := tuple(options[name] for name in _SEEN_BY_THE_TRACER)) not in self._traces:
+                self._traces[key] = self._trace(options)
+            if isinstance(traced := self._traces[key], str):
+                raise CannotReplay(traced)
+            variant = Variant(traced, self._signature, options)
+            variant.prepare()
             variant.entry(None, _guards_failed)
             self._variants[options] = variant
         return self._variants[options]
@@ -177,7 +215,7 @@ class Replay:
         # Classes are shared with the user, and so is whatever their methods read.
         if (guard := guards.first_failure(variant.traced.guards, self._args)) is not None:
             raise CannotReplay(f"`{guard.source.label}` has changed since the run")
-        return self._bound(variant.entry(None, _guards_failed))
+        return _awaited(self._bound(variant.entry(None, _guards_failed)), _devices_used(variant))
 
     def _bound(self, function: Callable[..., Any]) -> Callable[[], Any]:
         count = len(self._args) - len(self._signature[1])
@@ -185,6 +223,9 @@ class Replay:
 
     def plain(self) -> Callable[[], Any]:
         """The user's own statements."""
+        return _awaited(self._plain(), self._used)
+
+    def _plain(self) -> Callable[[], Any]:
         fragment = self._fragment
         if fragment is None:
             return self._bound(self._subject.function)
@@ -211,7 +252,7 @@ class Replay:
         with self.isolated():
             self._snapshot.reset()
             args = self._substituted(given)
-            traced = subject.trace(args, self._signature[1], self._reached)
+            traced = subject.trace(args, self._signature[1], self._reached, options)
             if traced.graph is None or traced.reached != self._reached:
                 raise CannotReplay(traced.refusal.cause if traced.refusal else "only part of it compiles")
             variant = Variant(traced, (len(args), self._signature[1]), options)
@@ -263,7 +304,7 @@ class Replay:
             with (
                 warnings.catch_warnings(action="ignore"),
                 np.errstate(all="ignore"),
-                settings.watching(None, {}),
+                _unwatched(self.options),
             ):
                 yield
         finally:
@@ -287,11 +328,40 @@ class Replay:
         return found
 
 
+def _baseline_name(objects: Iterable[Any]) -> str:
+    """What the user's statements run on when nothing is compiled."""
+    things = list(objects)
+    modules = {vars(thing).get("__name__") for thing in things if type(thing) is ModuleType}
+    makers = (thing if isinstance(thing, (type, FunctionType)) else type(thing) for thing in things)
+    if any(str(maker.__module__).startswith(_EAGER) for maker in makers):
+        return "eager ops"
+    return "CuPy" if "cupy" in modules or any(map(snapshot.is_on_gpu, things)) else "NumPy"
+
+
+def _devices_used(variant: Variant) -> set[str]:
+    return {part.device for part in variant.plan.partitions} if variant.is_placed else set()
+
+
+def _awaited(run: Callable[[], Any], devices: Iterable[str]) -> Callable[[], Any]:
+    """A GPU returns before its work is done."""
+    gpus = [named(device) for device in devices if device.startswith("gpu")]
+
+    def run_to_the_end() -> Any:
+        result = run()
+        for gpu in gpus:
+            gpu.synchronize()
+        return result
+
+    return run_to_the_end if gpus else run
+
+
 def _frozen(thing: Any) -> Any:
     if isinstance(thing, dict):
         return {key: _frozen(value) for key, value in thing.items()}
     if isinstance(thing, (tuple, list)):
         return [_frozen(item) for item in thing]
+    if isinstance(thing, Tensor) or snapshot.is_on_gpu(thing):
+        return np.array(thing) if isinstance(thing, Tensor) else thing.get()
     return thing.copy() if isinstance(thing, np.ndarray) else thing
 
 

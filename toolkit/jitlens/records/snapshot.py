@@ -22,18 +22,29 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jitlens.decorator import Function
+from jitlens.placement.devices import Device, named
 from jitlens.tracing import guards
 
 _ALIGNMENT = 64
 _HEAP_TYPE = 0x200  # the flag of a class that is not built in
 
 
-def _spans(objects: dict[int, Any]) -> list[tuple[int, int, list[np.ndarray]]]:
+def is_on_gpu(thing: Any) -> bool:
+    return (type(thing).__module__, type(thing).__name__) == ("cupy", "ndarray")
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    """CUDA gives the host and all GPUs one address space, so arrays of different devices never seem to overlap."""
+    model = guards.Model("", guards.fixed("", array), None).load(()) if is_on_gpu(array) else array
+    return byte_bounds(model) if model.size else (model.ctypes.data,) * 2
+
+
+def _spans(objects: dict[int, Any]) -> list[tuple[int, int, list[Any]]]:
     """The stretches of memory that the arrays among the objects cover, each with the arrays in it."""
-    arrays = [a for a in objects.values() if type(a) is np.ndarray and not a.dtype.hasobject]
-    found: list[tuple[int, int, list[np.ndarray]]] = []
-    for array in sorted(arrays, key=byte_bounds):
-        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    arrays = [a for a in objects.values() if is_on_gpu(a) or type(a) is np.ndarray and not a.dtype.hasobject]
+    found: list[tuple[int, int, list[Any]]] = []
+    for array in sorted(arrays, key=_bounds):
+        low, high = _bounds(array)
         if found and low < found[-1][1]:
             found[-1] = min(found[-1][0], low), max(found[-1][1], high), [*found[-1][2], array]
         else:
@@ -49,32 +60,38 @@ def size(objects: dict[int, Any], written: set[int]) -> int:
     )
 
 
+def real(source: guards.Source) -> guards.Source:
+    """The model of a GPU's array has an address that the host must not read."""
+    return source.parent if isinstance(source, guards.Model) else source
+
+
 def reached(
     sources: Iterable[guards.Source], args: guards.Arguments
 ) -> tuple[dict[int, Any], dict[int, set[Any]]]:
     """The objects along the sources by `id`, and the keys that are read from each."""
     objects: dict[int, Any] = {}
     keys: dict[int, set[Any]] = {}
-    for source in sources:
+    for source in map(real, sources):
         while True:
             thing = source.load(args)
             objects[id(thing)] = thing
             if not isinstance(source, guards.Member):
                 break
             keys.setdefault(id(source.parent.load(args)), set()).add(source.key)
-            source = source.parent
+            source = real(source.parent)
     return objects, keys
 
 
 class Snapshot:
     def __init__(self, objects: dict[int, Any], keys: dict[int, set[Any]], written: set[int]) -> None:
         """Only `objects` are copied. Of the arrays, only those in `written` are ever put back."""
-        self._objects, self._keys = objects, keys
+        self.objects, self._keys = objects, keys
         self._copies: dict[int, Any] = {}
         self._resets: list[Callable[[], Any]] = []
         self.arrays: list[np.ndarray] = []
         for low, high, arrays in _spans(objects):
-            self._copy_memory(low, high, arrays, any(id(array) in written for array in arrays))
+            copy_memory = self._copy_on_gpu if is_on_gpu(arrays[0]) else self._copy_memory
+            copy_memory(low, high, arrays, any(id(array) in written for array in arrays))
         for thing in objects.values():  # first, because their functions have to share their dicts
             if type(thing) is ModuleType and id(vars(thing)) in objects and not _is_installed(thing):
                 self._copies[id(thing)] = module = ModuleType(thing.__name__)
@@ -87,7 +104,7 @@ class Snapshot:
         """Let go of the user's objects."""
         self.own = {id(thing) for thing in self._copies.values()}
         self._alive = list(self._copies.values())
-        del self._objects, self._copies
+        del self.objects, self._copies
 
     def reset(self) -> None:
         for reset in self._resets:
@@ -107,6 +124,18 @@ class Snapshot:
         if is_written:
             self._resets.append(functools.partial(np.copyto, memory, memory.copy()))
 
+    def _copy_on_gpu(self, low: int, high: int, arrays: list[Any], is_written: bool) -> None:
+        gpu, first, byte = named(f"gpu:{arrays[0].device.id}"), arrays[0], np.dtype(np.uint8)
+        shift = low % _ALIGNMENT
+        memory = gpu.empty([shift + high - low], byte, [1])
+        with first.device:
+            memory[shift:] = gpu.view(first, low - gpu.address(first), [high - low], [1], byte)
+            if is_written:
+                self._resets.append(functools.partial(_put_back, gpu, memory, memory.copy()))
+        for array in arrays:
+            offset = shift + (gpu.address(array) - low if array.size else 0)
+            self._copies[id(array)] = gpu.view(memory, offset, array.shape, array.strides, array.dtype)
+
     def _fill(self, twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
         wanted: Iterable[Any] = original
         if "__builtins__" in original:  # of a namespace, the rest must not be kept alive
@@ -124,7 +153,7 @@ class Snapshot:
 
     def copy(self, thing: Any, *, always: bool = False) -> Any:
         if id(thing) not in self._copies:
-            if not always and id(thing) not in self._objects:
+            if not always and id(thing) not in self.objects:
                 return thing
             if (twin := self._copy(thing)) is thing:
                 return thing
@@ -151,7 +180,7 @@ class Snapshot:
         if kind is FunctionType:
             return (
                 self._copy_function(thing)
-                if "__code__" in self._keys.get(id(thing), ()) or id(thing) not in self._objects
+                if "__code__" in self._keys.get(id(thing), ()) or id(thing) not in self.objects
                 else thing
             )
         if kind is Function:
@@ -208,6 +237,12 @@ class Snapshot:
                 self._resets.append(functools.partial(slot.__set__, twin, self.copy(slot.__get__(thing))))
                 self._resets[-1]()
         return twin
+
+
+def _put_back(gpu: Device, memory: Any, saved: Any) -> None:
+    with memory.device:
+        memory[...] = saved
+    gpu.synchronize()  # or the next run would be timed with this copy
 
 
 def _may_annotate(thing: Any) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from jitlens.cpu import instruments
 from jitlens.cpu.instruments import Log
+from jitlens.cuda import timing as gpu_timing
 from jitlens.ir.graph import Graph, Op, Trait
 from jitlens.ops import effects
 from jitlens.placement.devices import HOST
@@ -51,6 +52,11 @@ class Timeline:
     @property
     def is_cut(self) -> bool:
         return self.end < self.seconds
+
+
+def _task(name: str, kind: str, device: str, spans: list[tuple[float, float]], *rest: Any) -> Task:
+    seconds = sum(end - start for start, end in spans)
+    return Task(name, kind, device, seconds, len(spans), spans[: instruments.MAX_MARKS], *rest)
 
 
 def _with_marks(graph: Graph) -> tuple[Graph, Log]:
@@ -99,10 +105,12 @@ class _Recording:
         for log in self.logs:
             log.clear()
         started = instruments.clock()
-        self.function()
-        seconds = (instruments.clock() - started) / 1e9
+        with gpu_timing.recording() as on_gpu:
+            self.function()
+            seconds = (instruments.clock() - started) / 1e9
         tasks = [task for log in self.logs for task in self._kernels(log, started)]
-        tasks += self._crossings(started / 1e9)
+        tasks += self._crossings(started / 1e9, {kernel.uid for kernel in on_gpu})
+        tasks += self._gpu_kernels(on_gpu, started / 1e9)
         tasks.sort(key=lambda task: task.spans[:1] or [(seconds, 0)])
         full = [log.marks[-1][1] - started for log in self.logs if len(log.marks) == instruments.MAX_MARKS]
         return Timeline(tasks, seconds, min(full) / 1e9 if full else seconds)
@@ -122,9 +130,32 @@ class _Recording:
             shares, position = work.shares([op], log.numbers), self.positions.get(op.uid)
             yield Task(work.name_of(op), kind, device, nanoseconds / 1e9, count, own, shares, position)
 
-    def _crossings(self, started: float) -> Iterator[Task]:
-        """The transfers, and the partitions that have no clocks inside: those on a GPU, or run op by op."""
-        timed = {op.uid for log in self.logs for op in log.numbers}
+    def _gpu_kernels(self, timed: list[gpu_timing.Timed], started: float) -> Iterator[Task]:
+        """Their times are from CUDA events, counted from when the host entered the first partition on that GPU."""
+        groups: dict[tuple[str, int], list[gpu_timing.Timed]] = {}
+        for kernel in timed:
+            groups.setdefault((kernel.device, kernel.uid), []).append(kernel)
+        pieces = [event for event in self.events if event.kind == "partition"]
+        entered = {event.device: event.start - started for event in reversed(pieces)}
+        for (device, uid), kernels in groups.items():
+            op, spans = self.ops[uid], [(entered[device] + k.start, entered[device] + k.end) for k in kernels]
+            yield _task(work.name_of(op), "kernel", device, spans, work.shares([op]), self.positions.get(uid))
+        if len(timed) >= gpu_timing.LIMIT:
+            device, last = timed[-1].device, entered[timed[-1].device] + timed[-1].end
+            rest = [event for event in pieces if event.device == device and event.end - started > last]
+            if rest:
+                spans = [(max(event.start - started, last), event.end - started) for event in rest]
+                shares = work.shares(self._outermost({uid: None for event in rest for uid in event.uids}))
+                yield _task("later kernels, timed together", "loop", device, spans, shares)
+
+    def _outermost(self, uids: Iterable[int]) -> list[Op]:
+        ops = [self.ops[uid] for uid in uids]
+        inside = set(ops)
+        return [op for op in ops if inside.isdisjoint(op.ancestors())]
+
+    def _crossings(self, started: float, timed: set[int]) -> Iterator[Task]:
+        """The transfers, and the partitions that have no clocks inside: single calls, or those run op by op."""
+        timed = timed | {op.uid for log in self.logs for op in log.numbers}
         groups: dict[Any, list[Event]] = {}
         for event in self.events:
             if event.kind == "transfer" or timed.isdisjoint(event.uids):
@@ -133,19 +164,19 @@ class _Recording:
                 ).append(event)
         for events in groups.values():
             first, spans = events[0], [(event.start - started, event.end - started) for event in events]
-            ops = [self.ops[uid] for uid in first.uids if uid in self.ops]
-            times = sum(end - start for start, end in spans), len(spans), spans[: instruments.MAX_MARKS]
+            outer = self._outermost(first.uids)
             if first.kind == "transfer":
-                name, lane = f"copy {first.name or 'an array'} to {first.device}", TRANSFERS
-                shares = {work.line_of(op): 1.0 for op in ops[:1]}
-                yield Task(name, "transfer", lane, *times, shares, bytes=sum(event.bytes for event in events))
-                continue
-            inside = set(ops)
-            outer = [op for op in ops if inside.isdisjoint(op.ancestors())]
-            if main := [op for op in outer if op.blocks or work.computes(op)]:
+                name, shares = (
+                    f"copy {first.name or 'an array'} to {first.device}",
+                    {work.line_of(outer[0]): 1.0},
+                )
+                yield _task(
+                    name, "transfer", TRANSFERS, spans, shares, None, sum(event.bytes for event in events)
+                )
+            elif main := [op for op in outer if op.blocks or work.computes(op)]:
                 name = work.name_of(main[-1]) + f" and {len(main) - 1} more" * (len(main) > 1)
-                yield Task(
-                    name, "kernel", first.device, *times, work.shares(outer), self.positions.get(main[-1].uid)
+                yield _task(
+                    name, "kernel", first.device, spans, work.shares(outer), self.positions.get(main[-1].uid)
                 )
 
 

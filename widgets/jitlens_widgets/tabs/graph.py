@@ -112,7 +112,7 @@ def _legend(view: View, colouring: str) -> str:
     if view.study.now.profile is None:
         return "<span>Not timed yet</span>"
     steps = {f"heat-{at}": f"from {least:.0%}" if at else "little" for at, (least, _) in enumerate(_HEAT)}
-    return f"<span>Share of NumPy's time by line, and of ours by kernel:</span>{markup.keys(steps)}"
+    return f"<span>Share of the time, by line as written and by kernel when optimized:</span>{markup.keys(steps)}"
 
 
 def draw(view: View) -> str:

@@ -19,7 +19,7 @@ from jitlens_widgets.verdict import counted, duration, line_numbers, number
 from jitlens_widgets.view import View
 
 _HARMLESS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
-_HEAD = '<span class="jl-cost">NumPy</span><span class="jl-cost">jitlens</span><span class="jl-line"></span>'
+_HEAD = '<span class="jl-cost">{}</span><span class="jl-cost">jitlens</span><span class="jl-line"></span>'
 _NEGLIGIBLE = 0.002  # of the time of all lines
 
 
@@ -123,7 +123,7 @@ def draw(view: View) -> str:
     in_python = {(line.file, line.line): line for line in view.trace.python_lines}
     starts = [region.location.file for region in view.trace.regions]
     files = dict.fromkeys([*starts, *sorted(file for file, _ in (*in_python, *compiled))])
-    rows = [markup.row("", _HEAD, "jl-idle jl-head")]
+    rows = [markup.row("", _HEAD.format(view.study.baseline), "jl-idle jl-head")]
     advised: set[str] = set()  # a remedy is given once
     for file in files:
         lines = [line.rstrip("\n") for line in linecache.getlines(file)]

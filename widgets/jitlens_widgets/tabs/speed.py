@@ -41,7 +41,11 @@ def _time_table(measurement: Measurement) -> str:
         )
     if measurement.python_seconds:
         rows.append(markup.table_row("Python", "", *[duration(measurement.python_seconds)] * 2, ""))
-    return markup.table(["Where", "Calls", "NumPy", "jitlens", "Speed-up"], rows) if len(rows) > 1 else ""
+    return (
+        markup.table(["Where", "Calls", measurement.baseline, "jitlens", "Speed-up"], rows)
+        if len(rows) > 1
+        else ""
+    )
 
 
 def _difference_row(difference: Difference) -> str:
