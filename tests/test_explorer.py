@@ -272,6 +272,15 @@ def test_pinning_a_line_moves_its_ops_and_shows_the_transfers(three_lines):
     assert explorer.trace.options == first.options and {p.device for p in first.placements} == {"cpu:0"}
 
 
+def test_on_a_gpu_the_speed_tab_has_its_kernels_and_plain_cupy(gpu):
+    with jl.device("gpu:0"):
+        explorer = jl.explore(jl.trace(hills, np.ones(500), 3.0))
+    text = show(explorer, "speed").text
+    assert study.CUPY in text and "No bar" not in text and "copy u to gpu:0" in text
+    [timeline] = explorer.study.now.profile.timelines.values()
+    assert [task.device for task in timeline.tasks] == ["transfers", "gpu:0", "transfers"]
+
+
 def test_the_menus_for_the_device_and_the_threads(three_lines):
     menus = {control["name"]: dict(control["menu"]) for control in three_lines.controls if control["menu"]}
     assert menus["device"].keys() >= {None, "virtual:0", "auto"} and menus["threads"].keys() >= {0, 1}

@@ -4,6 +4,7 @@ import gc
 import itertools
 import linecache
 import math
+import re
 import sys
 import textwrap
 import time
@@ -355,6 +356,12 @@ def test_overlapping_arrays_on_a_gpu_are_copied_there(gpu):
     [timeline] = profile.profile(measurement, 60).timelines.values()
     assert {task.device for task in timeline.tasks} == {"gpu:0"}
     np.testing.assert_array_equal(whole.get(), after)
+
+
+def test_the_cuda_of_several_regions_is_one_translation_unit():
+    trace, _ = run_cell("a = u * 2 + 1\nprint()\nb = u * u - 1", {"u": np.ones(9)})
+    names = re.findall(r"__global__.* (\w+)\(", trace.ir("cuda"))
+    assert len(set(names)) == len(names) == len(trace.regions) == 2
 
 
 def test_an_option_that_the_tracer_reads_takes_effect():

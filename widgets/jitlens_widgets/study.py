@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitlens.records import profile
+from jitlens.records import plain_cupy, profile
 from jitlens.records.divergence import Divergence
 from jitlens.records.measurement import Measurement
 from jitlens.records.sweep import Sweep
 from jitlens.records.trace import Trace, defaults
 from jitlens_widgets import naming
 
+CUPY = "CuPy, data already on the GPU"
 _SECONDS = 0.3  # less than `Trace.measure` takes by default, since the user is waiting
 LIMIT, LONG_LIMIT = 2.0, 120.0  # seconds for which one run may go on: at first, and when the user asks
 
@@ -98,6 +99,13 @@ class Study:
                 trace = self.now.trace.with_options(**usual | changes)
                 self.tried = self.tried | {label: Trial(trace, label, self._measured(trace))}
                 yield
+
+    def add_cupy(self) -> Iterator[None]:
+        measurement = self.now.measurement
+        if measurement is not None and CUPY not in self.tried and (gpu := plain_cupy.gpu_of(measurement)):
+            measured = plain_cupy.measure(measurement, gpu, self.limit)
+            self.tried = self.tried | {CUPY: Trial(self.now.trace, CUPY, measured, peaks=(None, None))}
+            yield
 
     def add_peaks(self) -> Iterator[None]:
         missing = [trial for trial in self.tried.values() if trial.is_timed and trial.peaks is None]

@@ -22,7 +22,8 @@ def summary(study: Study) -> str:
         return "Not measured."
     rows = [verdict.divergence(now)] if now.divergence else []
     for timing in measurement.timings:
-        times = f"{study.baseline} {'over ' * timing.stopped}{duration(timing.numpy_seconds)}, compiled {duration(timing.seconds)}"
+        plain = "over " * timing.stopped + duration(timing.numpy_seconds)
+        times = f"{study.baseline} {plain}, compiled {duration(timing.seconds)}"
         rows.append(f"{region_name(timing.region)}: {times}")
     rows += (f"{region_name(region)}: not measured, because {why}" for region, why in measurement.unmeasured)
     rows += (f"line {line.line} ran in Python: {line.reason}" for line in now.trace.python_lines)

@@ -156,8 +156,10 @@ class Replay:
         self._snapshot, self._signature, self._reached = copies, variant.signature, variant.traced.reached
         # NumPy's global generator cannot be swapped for a copy, so it is borrowed, and only if need be.
         assert variant.traced.graph is not None
-        may_draw = any(op.kind in (effects.EFFECT_CALL, draws.DRAW) for op in variant.traced.graph.walk())
-        self._random_state = np.random.get_state(legacy=False) if may_draw else None
+        self.may_draw = any(
+            op.kind in (effects.EFFECT_CALL, draws.DRAW) for op in variant.traced.graph.walk()
+        )
+        self._random_state = np.random.get_state(legacy=False) if self.may_draw else None
         self._variants: dict[Options, Variant] = {}
         self._traces: dict[tuple[Any, ...], Traced | str] = {}
         self._subject = subject.copied(copies)

@@ -29,7 +29,7 @@ def complete(tab: str, view: View) -> Iterator[None]:
     if shows_times(tab, view):
         yield from study.add_profile()
     if tab == "speed":
-        for add in (study.add_op_by_op, study.add_peaks, study.add_sweep):
+        for add in (study.add_op_by_op, study.add_cupy, study.add_peaks, study.add_sweep):
             yield from add()
 
 
