@@ -352,10 +352,23 @@ def test_overlapping_arrays_on_a_gpu_are_copied_there(gpu):
     whole = gpu.asarray(np.arange(600.0).reshape(20, 30))
     trace = jl.trace(advance, whole[1:, ::-2], whole[:-1, ::2])
     after, measurement = whole.get(), measure(trace)
+    assert not measurement.unmeasured and not trace.python_lines
     assert (measurement.baseline, measurement.max_ulp, len(measurement.differences)) == ("CuPy", 0, 3)
     [timeline] = profile.profile(measurement, 60).timelines.values()
     assert {task.device for task in timeline.tasks} == {"gpu:0"}
     np.testing.assert_array_equal(whole.get(), after)
+
+
+def test_draws_of_tensors_agree_and_leave_the_users_stream_alone():
+    def noisy(x):
+        return x + jl.random.normal((9,))
+
+    jl.random.seed(3)
+    expected = [jl.random.normal((9,)).numpy() for _ in range(2)]
+    jl.random.seed(3)
+    trace = jl.trace(noisy, np.zeros(9))
+    assert measure(trace).max_ulp == measure(trace.with_options(fusion=False)).max_ulp == 0
+    np.testing.assert_array_equal([trace.result.numpy(), jl.random.normal((9,)).numpy()], expected)
 
 
 def test_the_cuda_of_several_regions_is_one_translation_unit():

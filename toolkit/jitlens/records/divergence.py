@@ -99,7 +99,7 @@ def _first_line(
 
     def compare(location: Location, name: str, value: Any) -> None:
         nonlocal at
-        if at == len(kept) or kept[at][0] is not location:
+        if at == len(kept) or kept[at][0] != location:
             raise _Enough
         if (difference := _worst(agreement.compare(name, np.asarray(value), kept[at][1]))) is not None:
             visit = sum(earlier == location for earlier, _ in kept[: at + 1])

@@ -6,7 +6,7 @@ import ast
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from types import CellType, FunctionType, ModuleType
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens import counters, settings
+from jitlens import counters, random, settings
 from jitlens.ir.graph import Const, Handle, Trait
 from jitlens.ops import draws, effects
 from jitlens.placement.devices import named
@@ -32,7 +32,9 @@ from jitlens.tracing.regions import RESULT, Fragment, Traced
 SNAPSHOT_BYTES = 512 * 2**20  # for one Trace
 Outcome = dict[tuple[int, str], Any]  # copies of what a run has produced, by number and name
 _SEEN_BY_THE_TRACER = ("device", "runtime_constant_optimization")
-_EAGER = tuple(f"jitlens.tensors.{name}" for name in ("tensor", "operations", "datasets", "ragged"))
+_EAGER = tuple(f"jitlens.tensors.{name}" for name in ("tensor", "operations", "datasets", "ragged")) + (
+    "jitlens.random",
+)
 _GLOBAL_GENERATOR = np.random.mtrand._rand  # type: ignore[attr-defined]
 
 
@@ -295,9 +297,11 @@ class Replay:
         return tuple(args)
 
     def reset(self) -> None:
+        """Call this only inside `isolated`, since it sets generators that are the user's outside."""
         self._snapshot.reset()
         if self._random_state is not None:
             np.random.set_state(self._random_state)
+            random.seed(0)
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -307,6 +311,7 @@ class Replay:
                 warnings.catch_warnings(action="ignore"),
                 np.errstate(all="ignore"),
                 _unwatched(self.options),
+                random.set_aside() if self.may_draw else nullcontext(),
             ):
                 yield
         finally:
