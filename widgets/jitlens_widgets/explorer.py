@@ -194,6 +194,9 @@ class Explorer(anywidget.AnyWidget):
                 self._call(lambda: None)
 
     def _on_message(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
+        if "devices" in message:
+            self.controls = frame.controls(self.trace, with_gpus=True)
+            return
         self.error = ""
         is_answered_later = False
         with self._showing_errors():

@@ -26,8 +26,13 @@ STYLE = asset("explorer.css", "tabs.css")
 _MODES = ("fast_math", "runtime_constant_optimization")  # passes that are off until asked for
 
 
-def controls(trace: Trace) -> list[dict[str, Any]]:
-    """A checkbox for each pass and switch, and the menus. Users may register passes, so this is read afresh."""
+def controls(trace: Trace, *, with_gpus: bool = False) -> list[dict[str, Any]]:
+    """A checkbox for each pass and switch, and the menus. Users may register passes, so this is read afresh.
+
+    Looking for GPUs imports CuPy, which is slow, so the page asks for them once it is shown.
+    """
+    virtual = (f"virtual:{n}" for n in range(devices.VIRTUAL_DEVICES))
+    names = [*(devices.names() if with_gpus else (devices.HOST, *virtual)), trace.options["device"], devices.AUTO]
     described = settings.describe_options()
     passes = [name for name in pipeline.optional_passes() if name not in _MODES]
     others = [name for name, (default, _) in described.items() if isinstance(default, bool)]
@@ -35,7 +40,7 @@ def controls(trace: Trace) -> list[dict[str, Any]]:
     cores = machine.available_threads()
     counts = sorted({trace.options["threads"], cores, *(2**k for k in range(cores.bit_length()))} - {0})
     menus = {
-        "device": [(None, "follow the data"), *((name, name) for name in (*devices.names(), devices.AUTO))],
+        "device": [(None, "follow the data"), *((name, name) for name in dict.fromkeys(names) if name)],
         "threads": [(0, f"all ({cores})"), *((count, str(count)) for count in counts)],
     }
     return [

@@ -30,6 +30,7 @@ class Trial:
     peaks: tuple[int | None, int | None] | None = None  # bytes: NumPy's, and its own
     sweep: Sweep | None = None
     without: dict[str, Measurement] = field(default_factory=dict)  # by the pass that was left out
+    drawings: dict[Any, str] = field(default_factory=dict)  # graphs in the DOT language
 
     @property
     def is_timed(self) -> bool:
@@ -131,7 +132,7 @@ class Study:
     def passes_to_weigh(self) -> list[str]:
         """The optional passes that changed something."""
         trace = self.now.trace
-        used = (record.name for region in trace.regions for record in region.passes if record.rewrites)
+        used = (record.name for region in trace.regions for record in region.notes if record.rewrites)
         return [name for name in dict.fromkeys(used) if name in defaults(trace.options)]
 
     def weigh(self, name: str) -> None:

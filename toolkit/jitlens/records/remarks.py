@@ -34,7 +34,7 @@ def on_compiled_lines(trace: Trace) -> Iterator[Remark]:
         start = region.location.file, region.location.line
         for reason in region.recompiles:
             yield Remark(start, "Compiled again", reason, _AFTER_RECOMPILE.get(reason, _KEEP_IT_THE_SAME))
-        for record in region.passes:
+        for record in region.notes:
             for note in record.declined if record.name == "fusion" else ():
                 title, _, reason = note.text.partition(": ")
                 yield Remark((note.location.file, note.line), title.capitalize(), reason, note.remedy)

@@ -116,6 +116,11 @@ class Region:
         return replace(self, variant=Variant(old.traced, old.signature, chosen), was_cached=False)
 
     @cached_property
+    def notes(self) -> list[PassRecord]:
+        """What `passes` has, but for the graphs, which take long to copy."""
+        return pipeline.optimize(self.traced, self.variant.options)[1]
+
+    @cached_property
     def passes(self) -> list[PassRecord]:
         """The pipeline runs again for this, so that compiling need not copy the graph after each pass."""
         return pipeline.optimize(self.traced, self.variant.options, keep_graphs=True)[1]

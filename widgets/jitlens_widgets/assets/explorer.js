@@ -42,7 +42,6 @@ class Explorer {
     root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would take the arrow keys and letters
     this.panel = this.find(".jl-panel");
     this.selection = new Selection(root, this.find(".jl-selection"));
-    this.buildOptions();
     this.buildTabs();
     root.addEventListener("click", (event) => this.click(event));
     root.addEventListener("keydown", (event) => this.key(event));
@@ -87,6 +86,7 @@ class Explorer {
     const explain = (text) =>
       this.find(".jl-help").replaceChildren(...text.split("`").map((piece, at) => (at % 2 ? make("code", {}, piece) : piece)));
     explain(usual);
+    this.root.querySelectorAll(".jl-options").forEach((group) => group.replaceChildren());
     for (const { name, help, is_pass: isPass, menu } of this.model.get("controls")) {
       const control = menu
         ? make("select", { name }, ...menu.map(([value, text]) => make("option", { value: JSON.stringify(value) }, text)))
@@ -100,6 +100,7 @@ class Explorer {
       for (const type of ["mouseleave", "focusout"]) label.addEventListener(type, () => explain(usual));
       this.find(isPass ? ".jl-pass-options" : ".jl-other-options").append(label);
     }
+    this.showOptions();
   }
 
   buildTabs() {
@@ -289,6 +290,7 @@ class Explorer {
 function render({ model, el }) {
   const explorer = new Explorer(model, el.appendChild(make("div", { className: "jitlens" })));
   const views = {
+    controls: explorer.buildOptions,
     tab: explorer.followView,
     choices: explorer.followView,
     verdict: explorer.showVerdict,
@@ -303,5 +305,6 @@ function render({ model, el }) {
     show.call(explorer);
   }
   model.on("msg:custom", (message) => explorer.answered(message));
+  if (!model.isExported) model.send({ devices: true });
   return () => explorer.release();
 }

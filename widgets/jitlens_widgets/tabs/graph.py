@@ -87,14 +87,15 @@ def sides(view: View) -> list[str]:
 
 
 def source(view: View, side: str) -> str:
-    """One side in the DOT language."""
-    colouring, marker = view.chosen("colour", _COLOURINGS), dot.Look().marker
-    if colouring == "device":
-        marker = _by_device(view)
-    elif colouring == "time" and view.study.now.profile is not None:
-        marker = _by_numpy_time(view) if side == "traced" else _by_compiled_time(view)
-    look = dot.Look(layout.MAX_NODES, markup.toggled(view, side), marker)
-    return dot.to_dot([getattr(view.region, side)], look)
+    """One side in the DOT language. A large graph takes a while, and is wanted again after each measurement."""
+    now, colouring, toggled = view.study.now, view.chosen("colour", _COLOURINGS), markup.toggled(view, side)
+    key = view.region, side, colouring, frozenset(toggled)
+    if colouring == "time" or key not in now.drawings:
+        marker = _by_device(view) if colouring == "device" else dot.Look().marker
+        if colouring == "time" and now.profile is not None:
+            marker = _by_numpy_time(view) if side == "traced" else _by_compiled_time(view)
+        now.drawings[key] = dot.to_dot([getattr(view.region, side)], dot.Look(layout.MAX_NODES, toggled, marker))
+    return now.drawings[key]
 
 
 def caption(view: View, side: str) -> str:
