@@ -158,6 +158,8 @@ class Explorer(anywidget.AnyWidget):
                 finally:
                     self._step = None
                     self._draw()
+                if job in self._jobs:
+                    self._jobs[job] = True
                 for _ in tabs.complete(self.tab, self.view):
                     self._draw_panel()
         finally:
@@ -203,7 +205,7 @@ class Explorer(anywidget.AnyWidget):
             action = self._action_for(message)
             if action is not None:
                 job = budget.Job(partial(self._report, True))
-                self._jobs[job] = message.get("action") in ("weigh", "longer")
+                self._jobs[job] = message.get("action") in ("weigh", "longer") or "view" in message
                 worker.submit(job, partial(self._in_background, action, job, "view" not in message))
                 is_answered_later = "view" not in message
         if not is_answered_later:
@@ -243,10 +245,10 @@ class Explorer(anywidget.AnyWidget):
             self._change(changes)
 
     def _in_background(self, action: Callable[[], Any], job: budget.Job, is_awaited: bool) -> None:
-        with self._showing_errors():
-            self._perform(action, job)
         if job.is_cancelled and action == self._apply_pending:
             self._pending.clear()
+        with self._showing_errors():
+            self._perform(action, job)
         del self._jobs[job]
         if is_awaited:
             self.send({"done": True})

@@ -32,7 +32,11 @@ def controls(trace: Trace, *, with_gpus: bool = False) -> list[dict[str, Any]]:
     Looking for GPUs imports CuPy, which is slow, so the page asks for them once it is shown.
     """
     virtual = (f"virtual:{n}" for n in range(devices.VIRTUAL_DEVICES))
-    names = [*(devices.names() if with_gpus else (devices.HOST, *virtual)), trace.options["device"], devices.AUTO]
+    names = [
+        *(devices.names() if with_gpus else (devices.HOST, *virtual)),
+        trace.options["device"],
+        devices.AUTO,
+    ]
     described = settings.describe_options()
     passes = [name for name in pipeline.optional_passes() if name not in _MODES]
     others = [name for name, (default, _) in described.items() if isinstance(default, bool)]

@@ -92,7 +92,7 @@ class Study:
 
     def add_op_by_op(self) -> Iterator[None]:
         """The bars for both executors, under the defaults."""
-        if not self.now.is_timed:
+        if self.now.measurement is None or not self.now.is_timed or self.now.measurement.is_lower_bound:
             return
         usual = defaults(self.now.trace.options)
         for label, changes in ((naming.DEFAULT, {}), ("op by op", {"jit_compile": False})):

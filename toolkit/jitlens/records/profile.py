@@ -117,7 +117,7 @@ def _numpy_shares(timing: RegionTiming, replay: Replay, limit: float) -> dict[So
     if not runs:
         return None
     first, hits = runs[0]
-    times = {line: median(totals.get(line, 0) for totals, _ in runs) for line in first}
+    times = {line: min(totals.get(line, 0) for totals, _ in runs) for line in first}
     overhead = min(max(sum(times.values()) - median(timing.numpy), 0) / max(hits.total(), 1), _MOST_OVERHEAD)
     times = {line: max(seconds - overhead * hits[line], seconds / 20) for line, seconds in times.items()}
     total = sum(times.values())

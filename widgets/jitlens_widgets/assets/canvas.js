@@ -3,7 +3,7 @@
 const SMALLEST_READABLE = 0.62;
 
 class Canvas {
-  constructor(element) {
+  constructor(element, onResize) {
     this.element = element;
     this.svg = element.querySelector("svg");
     this.width = this.svg.width.baseVal.value;
@@ -13,7 +13,7 @@ class Canvas {
     element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     element.addEventListener("keydown", (event) => this.key(event));
     // The output may be drawn while it is hidden, when it has no size yet.
-    this.observer = new ResizeObserver(() => this.isUntouched && this.fit(SMALLEST_READABLE));
+    this.observer = new ResizeObserver(onResize);
     this.observer.observe(element);
   }
 

@@ -193,7 +193,8 @@ class Explorer {
   fold(target) {
     const [group] = classesWith(target?.closest("[class*=' group-']"), "group-");
     if (!group || this.model.isExported) return;
-    const name = `${target.closest(".jl-pane").dataset.side}:${group.slice("group-".length)}`;
+    this.folded = { side: target.closest(".jl-pane").dataset.side, group };
+    const name = `${this.folded.side}:${group.slice("group-".length)}`;
     const groups = new Set(this.view.choices.groups ?? []);
     if (!groups.delete(name)) groups.add(name);
     this.navigate(null, { groups: [...groups] });
@@ -215,20 +216,36 @@ class Explorer {
     const view = JSON.stringify(this.view);
     const scrolled = view === this.shownView && [...this.panel.querySelectorAll("[data-walk]")].map((list) => list.scrollTop);
     const old = this.canvases;
+    const resize = () => requestAnimationFrame(() => this.fitCanvases()); // it changes the height that is observed
     this.shownView = view;
     this.release();
     this.panel.innerHTML = this.model.get("panel");
-    this.canvases = [...this.panel.querySelectorAll(".jl-canvas")].map((element) => new Canvas(element));
-    const needed = Math.max(...this.canvases.map((canvas) => canvas.neededHeight()), 0);
-    this.panel.style.setProperty("--jl-needed", `${needed + 24}px`);
-    this.canvases.forEach((canvas) => canvas.fit(SMALLEST_READABLE));
+    this.canvases = [...this.panel.querySelectorAll(".jl-canvas")].map((element) => new Canvas(element, resize));
+    this.fitCanvases();
     this.selection.show();
     this.selection.reveal(this.canvases);
+    this.showChange();
     this.canvases.forEach((canvas, at) => canvas.takeOver(old[at]));
     if (scrolled) this.panel.querySelectorAll("[data-walk]").forEach((list, at) => (list.scrollTop = scrolled[at] ?? 0));
     const search = this.panel.querySelector("[type=search]");
     if (search && this.query) this.input(Object.assign(search, { value: this.query }));
     focusable().find((element) => identify(element) === focused)?.focus({ preventScroll: true });
+  }
+
+  /** A tall graph opens at what the user has just unfolded, or else at the first change of a diff. */
+  showChange() {
+    for (const canvas of this.canvases) {
+      const group = canvas.element.closest(`[data-side="${this.folded?.side}"]`) && canvas.svg.querySelector(`.${this.folded.group}`);
+      const node = group ?? (this.selection.lines.length ? null : canvas.svg.querySelector(".removed, .added, .changed"));
+      if (node) canvas.reveal(node.querySelector("text") ?? node);
+    }
+    this.folded = null;
+  }
+
+  fitCanvases() {
+    const needed = Math.max(...this.canvases.map((canvas) => canvas.neededHeight()), 0);
+    this.panel.style.setProperty("--jl-needed", `${needed + 24}px`);
+    this.canvases.filter((canvas) => canvas.isUntouched).forEach((canvas) => canvas.fit(SMALLEST_READABLE));
   }
 
   showTab() {

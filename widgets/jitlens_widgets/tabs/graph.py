@@ -94,7 +94,9 @@ def source(view: View, side: str) -> str:
         marker = _by_device(view) if colouring == "device" else dot.Look().marker
         if colouring == "time" and now.profile is not None:
             marker = _by_numpy_time(view) if side == "traced" else _by_compiled_time(view)
-        now.drawings[key] = dot.to_dot([getattr(view.region, side)], dot.Look(layout.MAX_NODES, toggled, marker))
+        now.drawings[key] = dot.to_dot(
+            [getattr(view.region, side)], dot.Look(layout.MAX_NODES, toggled, marker)
+        )
     return now.drawings[key]
 
 

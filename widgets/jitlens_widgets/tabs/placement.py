@@ -20,7 +20,7 @@ from jitlens_widgets.verdict import counted, size
 from jitlens_widgets.view import View
 
 MAX_STEPS = 200
-_ROLES = {"safe_for_sync": "", "send_only": "sends", "recv_only": "receives", "other": "sends and receives"}
+_ROLES = {"safe_for_sync": "", "send_only": "sends", "recv_only": "receives", "other": "sends, receives"}
 _MAX_OPS = 12  # different ones in a cell
 
 

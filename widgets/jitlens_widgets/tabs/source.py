@@ -12,7 +12,7 @@ from pygments.lexers.python import PythonLexer
 
 from jitlens.records import remarks
 from jitlens.records.dot import line_class
-from jitlens.records.profile import LineTime
+from jitlens.records.measurement import RegionTiming
 from jitlens.records.work import SourceLine
 from jitlens_widgets import markup
 from jitlens_widgets.verdict import counted, duration, line_numbers, number
@@ -39,47 +39,50 @@ def _remarks(view: View) -> dict[SourceLine, list[str]]:
     return notes
 
 
-def _region_times(view: View) -> dict[SourceLine, str]:
-    totals: dict[SourceLine, tuple[float, float, int, int, bool]] = {}
+def _gain(timings: list[RegionTiming]) -> str:
+    """For the regions that start on one line."""
+    first, last = timings[0].region.location.line, max(timing.region.last_line for timing in timings)
+    numpy, ours = sum(t.numpy_seconds for t in timings), sum(t.seconds for t in timings)
+    calls, is_bound = sum(t.region.calls for t in timings), any(t.stopped for t in timings)
+    where = line_numbers(range(first, max(first, last) + 1)) + f", {counted(calls, 'call')}" * (calls > 1)
+    times = f"{'over ' * is_bound}{duration(numpy)} → {duration(ours)}"
+    return f'<div class="jl-gain"><span>{where}: {times} <b>{"≥ " * is_bound}{number(numpy / ours)}×</b></span></div>'
+
+
+def _gains(view: View) -> dict[SourceLine, str]:
+    """The verdict speaks for a single region, and the Speed tab has the small ones."""
     measurement = view.study.now.measurement
-    for timing in measurement.timings if measurement else ():
-        region = timing.region
-        numpy, ours, calls, _, stopped = totals.get(
-            start := (region.location.file, region.location.line), (0, 0, 0, 0, False)
-        )
-        totals[start] = (
-            numpy + timing.numpy_seconds,
-            ours + timing.seconds,
-            calls + region.calls,
-            region.last_line,
-            stopped or timing.stopped,
-        )
+    if measurement is None or len(view.trace.regions) == 1 and not view.trace.python_lines:
+        return {}
+    starts: dict[SourceLine, list[RegionTiming]] = defaultdict(list)
+    least = (measurement.numpy_seconds - measurement.shared_seconds) / 100
+    for timing in measurement.timings:
+        starts[timing.region.location.file, timing.region.location.line].append(timing)
     return {
-        start: f'<span class="jl-time">{line_numbers(range(start[1], max(last, start[1]) + 1))}'
-        f"{(', ' + counted(calls, 'call')) * (calls > 1)}: {'over ' * stopped}{duration(numpy)} → {duration(ours)} "
-        f"<b>{'≥ ' * stopped}{number(numpy / ours)}×</b></span>"
-        for start, (numpy, ours, calls, last, stopped) in totals.items()
-        if max(numpy, ours) >= sum(total[0] for total in totals.values()) / 100  # the Speed tab has the rest
+        start: _gain(timings)
+        for start, timings in starts.items()
+        if sum(max(timing.numpy_seconds, timing.seconds) for timing in timings) >= least
     }
 
 
 def _costs(view: View) -> dict[SourceLine, str]:
-    """Two cells for each line, with bars on one scale."""
-    lines: dict[SourceLine, LineTime] = view.study.now.profile.lines if view.study.now.profile else {}
-    sides = {side: [getattr(time, side) or 0 for time in lines.values()] for side in ("numpy", "compiled")}
-    longest = max(*sides["numpy"], *sides["compiled"], 1e-12, 0)
-    totals = {side: sum(times) for side, times in sides.items()}
+    """Two cells for each line that matters on either side, with bars on one scale."""
+    lines = view.study.now.profile.lines if view.study.now.profile else {}
+    times = {line: (time.numpy or 0, time.compiled or 0) for line, time in lines.items()}
+    totals = [sum(side) for side in zip(*times.values())]
+    longest = max(map(max, times.values()), default=0)
 
-    def cell(time: LineTime, side: str) -> str:
-        seconds = getattr(time, side) or 0
-        if seconds <= totals[side] * _NEGLIGIBLE:
+    def cell(seconds: float, side: str, sign: str = "") -> str:
+        if not seconds:
             return '<span class="jl-cost"></span>'
-        text = "≈ " * (side == "compiled" and time.is_estimate) + duration(seconds)
-        return (
-            f'<span class="jl-cost jl-{side}-time" style="--jl-share: {seconds / longest:.1%}">{text}</span>'
-        )
+        style = f"--jl-share: {seconds / longest:.1%}"
+        return f'<span class="jl-cost jl-{side}-time" style="{style}">{sign}{duration(seconds)}</span>'
 
-    return {line: cell(time, "numpy") + cell(time, "compiled") for line, time in lines.items()}
+    return {
+        line: cell(numpy, "numpy") + cell(ours, "compiled", "≈ " * lines[line].is_estimate)
+        for line, (numpy, ours) in times.items()
+        if numpy > totals[0] * _NEGLIGIBLE or ours > totals[1] * _NEGLIGIBLE
+    }
 
 
 def _statements(lines: list[str]) -> list[ast.stmt]:
@@ -107,7 +110,8 @@ def _spans(statements: list[ast.stmt], touched: set[int]) -> list[range]:
 
 def _legend(view: View) -> str:
     profile, hint = view.study.now.profile, "Click a line to find it in the other tabs"
-    entries = markup.keys({"kernel": "compiled", "write": "Python"})
+    in_python = f", {duration(view.trace.python_seconds)} in all" * bool(view.trace.python_seconds)
+    entries = markup.keys({"kernel": "compiled", "write": f"Python{in_python}"})
     if profile and any(time.is_estimate for time in profile.lines.values()):
         entries += "<span>≈ an estimated share of a measured kernel or loop that runs several lines</span>"
     if profile and not profile.is_complete:
@@ -116,7 +120,7 @@ def _legend(view: View) -> str:
 
 
 def draw(view: View) -> str:
-    notes, totals, costs = _remarks(view), _region_times(view), _costs(view)
+    notes, gains, costs = _remarks(view), _gains(view), _costs(view)
     # A line of a helper may be in several regions, and then leads to the slowest.
     by_time = sorted(enumerate(view.trace.regions), key=lambda pair: pair[1].seconds)
     compiled = {line: at for at, region in by_time for line in region.lines}
@@ -145,7 +149,7 @@ def draw(view: View) -> str:
                     f'{cost}<span class="jl-line">{n}</span>',
                     f"jl-{state} {line_class(*where)}{region}",
                 )
-                rows.append(markup.row(text + totals.get(where, ""), gutter, classes))
+                rows.append(gains.get(where, "") + markup.row(text, gutter, classes))
                 if (line := in_python.get(where)) is not None and n not in harmless:
                     title = "Partly compiled" if where in compiled else "Ran in Python"
                     rows.append(

@@ -63,7 +63,8 @@ def _difference_table(measurement: Measurement) -> str:
     differing = sorted((d for d in measurement.differences if d.ulp), key=lambda d: (d.is_rounding, -d.ulp))
     if not differing:
         return ""
-    rows = [_difference_row(difference) for difference in differing[:_MAX_DIFFERENCES]]
+    worst = {difference.name: difference for difference in reversed(differing)}
+    rows = [_difference_row(d) for d in differing if worst[d.name] is d][:_MAX_DIFFERENCES]
     return markup.table(["Largest difference in", "ULP", "Absolute", "Of its largest value"], rows)
 
 
@@ -123,6 +124,8 @@ def draw(view: View) -> str:
     for trial in view.study.tried.values():
         if trial.measurement is not None and len(trial.measurement.timings) < len(measurement.timings):
             reasons += _faint(f"No bar for {trial.label}: {trial.measurement.unmeasured[0][1]}.")
+    if measurement.is_lower_bound:
+        reasons += _faint("The op-by-op executor is timed only once the uncompiled code has run to its end.")
     if any("virtual" in label for label in view.study.tried):
         reasons += _faint(markup.ABOUT_VIRTUAL)
     tables = _time_table(measurement) + _difference_table(measurement)

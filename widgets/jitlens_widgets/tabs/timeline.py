@@ -35,7 +35,7 @@ def _row(task: Task, timeline: Timeline) -> str:
     count = f"{task.count:,}×" if task.count > 1 else ""
     return (
         f'<div class="jl-task {task.kind} {links}" title="{name}, {lines}">'
-        f'<span class="jl-name">{name} <span class="jl-faint">{lines}</span></span>'
+        f'<span class="jl-name">{name} <span class="jl-faint">· {lines}</span></span>'
         f'<span class="jl-track">{_bars(task, timeline.end)}</span><span class="jl-faint">{count}</span>'
         f'<span>{duration(task.seconds)}</span><span class="jl-faint">{task.seconds / timeline.seconds:.0%}</span></div>'
     )
@@ -45,7 +45,7 @@ def _axis(end: float) -> str:
     power = 10 ** math.floor(math.log10(end / 5))
     step = next(k * power for k in (1, 2, 5, 10) if end / (k * power) <= 6)
     ticks = "".join(
-        f'<span style="left: {at * step / end:.1%}">{duration(at * step) if at else 0}</span>'
+        f'<span style="left: {at * step / end:.1%}">{duration(at * step).replace(".0 ", " ") if at else 0}</span>'
         for at in range(int(end / step) + 1)
     )
     return f'<div class="jl-task jl-axis"><span></span><span class="jl-track">{ticks}</span></div>'
