@@ -9,6 +9,7 @@ X = np.random.default_rng(0).normal(size=24)
 Y = X[::-1].copy()
 GRID = np.random.default_rng(1).normal(size=(40, 40))
 TALL = np.random.default_rng(2).normal(size=(301, 12))
+WIDE = np.random.default_rng(3).normal(size=(90, 100))
 
 
 def region(function, *args, **options):
@@ -112,3 +113,21 @@ def sweeps(grid):
     for j in range(1, grid.shape[1]):
         carry = grid[:, j - 1] * 0.5
         grid[:, j] += carry
+
+
+def updates_a_column_twice(grid):
+    grid[:, 1] = grid[:, 0] * 2
+    grid[:, 2] += 1
+    grid[:, 1] = grid[:, 1] / 3
+
+
+def overwrites_a_copy(grid):
+    new = grid.copy()
+    new[1:-1, 2:] = grid[:-2, 2:] + grid[2:, :-2]
+    return new
+
+
+def relaxes(grid, steps):
+    for _ in range(steps):
+        grid[1:-1, 1:-1] = (grid[:-2, 1:-1] + grid[1:-1, 2:]) * 0.5
+        grid[0] = grid[1]

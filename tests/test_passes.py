@@ -11,6 +11,7 @@ from jitlens.passes import pipeline
 from pass_tools import (
     GRID,
     TALL,
+    WIDE,
     X,
     Y,
     averages_by_element,
@@ -21,14 +22,17 @@ from pass_tools import (
     doubles_positives,
     has_identities,
     names,
+    overwrites_a_copy,
     reasons,
     record,
     region,
+    relaxes,
     repeats_in_a_loop,
     repeats_itself,
     sorts_twice,
     sums_a_window,
     sweeps,
+    updates_a_column_twice,
     updates_a_temporary,
     uses_constants,
     wastes_work,
@@ -48,6 +52,9 @@ EXAMPLES = {
     "loop_invariant_motion": (repeats_in_a_loop, X, Y, 3),
     "unswitching": (branches_in_a_loop, X, True),
     "array_loops": (averages_by_element, X, Y),
+    "forwarding": (updates_a_column_twice, GRID),
+    "double_buffering": (relaxes, WIDE, 3),
+    "dead_stores": (overwrites_a_copy, WIDE),
     "tiling": (sweeps, TALL),
     "fusion": (chain, X, Y),
     "vectorize": (doubles, X),
@@ -373,3 +380,17 @@ def test_predication_leaves_costly_results_that_others_need():
         return logs
 
     assert "other ops need" in reasons(record("predication", f, X))
+
+
+def test_unrolling_takes_a_sum_over_neighbours_with_a_filter():
+    def f(grid):
+        return sum(grid[i : i + 38, j : j + 38] for i in range(3) for j in range(3) if (i, j) != (1, 1))
+
+    assert [op.kind.name for op in region(f, GRID).optimized.body.ops if op.blocks] == ["fused"]
+
+
+def test_two_histograms_of_one_array_share_their_positions():
+    def f(x, y):
+        return np.histogram(x, 5)[0], np.histogram(x, 5, weights=np.floor(y))[0]
+
+    assert names(region(f, X, Y).optimized).count("clip") == 1

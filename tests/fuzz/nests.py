@@ -67,7 +67,7 @@ class _Generator:
         return self.pick(
             [
                 (between(130, 200), between(10, 50)),
-                (between(65, 90), between(65, 90)),
+                (between(85, 120), between(85, 120)),
                 (between(3, 20), between(3, 20)),
             ]
             + [(between(4100, 4500), between(4, 12))]
@@ -174,6 +174,13 @@ class _Generator:
     def _steps(self):
         def loop(names):
             body = self._block(axes, 3, names)
+            if self.chance(0.4):
+                old, inner = self.pick(["a", "a", "old"]), self.pick(["1:-1, 1:-1", "2:, 1:-1"])
+                start = self.pick(["old = a.copy()", "old = a.copy()", "old = np.zeros_like(a)"])
+                stencil = f"{self.pick(['a', 'a', 'a', 'old'])}[{inner}] = {old}[:-2, 2:] - {self.pick('ab')}[2:, 1:-1]"
+                lines = [f"    {start}", f"    {stencil}", *self.pick([[], ["    b[1:] += old[:-1]"]])]
+                lines.insert(self.rng.randint(0, len(lines)), body)
+                body = "\n".join(lines)
             if self.chance(0.3):
                 body += "\n" + self._block(self.pick(["n", "m", ""]), 2)
             if self.chance(0.15):

@@ -182,10 +182,10 @@ def interferes(written: Access, read: Access, aliases: Aliases) -> bool:
     """Whether one loop nest might read an element after it has overwritten it."""
     if written.base is not read.base or written.index is None or read.index is None:
         return aliases.may_alias(written.base, read.base)
-    return written.index != read.index and not any(map(_apart, written.index, read.index))
+    return written.index != read.index and not any(map(apart, written.index, read.index))
 
 
-def _apart(a: Poly, b: Poly) -> bool:
+def apart(a: Poly, b: Poly) -> bool:
     (low_a, high_a, step_a), (low_b, high_b, step_b) = _span(a), _span(b)
     if low_a is None or high_a is None or low_b is None or high_b is None:
         return False

@@ -52,6 +52,16 @@ def touches(op: Op) -> list[Touch]:
     ]
 
 
+def may_overlap(a: Value, b: Value, aliases: Aliases) -> bool:
+    """Whether two arrays may have an element in common."""
+    if not aliases.may_alias(a, b):
+        return False
+    (base, index), (other_base, other) = (
+        access.through_views(v, tuple(Counter(n).poly for n in v.shape)) for v in (a, b)
+    )
+    return base is not other_base or not any(map(access.apart, index, other))
+
+
 def defined_in(loop: Op) -> set[Value]:
     return {*loop.body.params, *(v for op in loop.body.walk() for v in op.defined())}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from jitlens.ir.builder import Builder
-from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Trait, Value, copy_values, jump
+from jitlens.ir.builder import Builder, bind, current
+from jitlens.ir.graph import IF, Block, Graph, Op, OpDef, Trait, Type, Value, copy_values, jump
 from jitlens.ir.sizes import same_shape
 
 
@@ -92,6 +92,28 @@ def _require_same_type(op: Op, old: Value, new: Value) -> None:
         fits = old.type == new.type
     if not fits:
         raise TypeError(f"what replaces `{op.kind.name}` of line {op.location.line} has another type")
+
+
+def either(test: Value, types: Sequence[Type], *arms: Callable[[], Sequence[Value]]) -> list[Value]:
+    """Append a branch. Each of the two `arms` builds its ops, and gives the results."""
+    branch = bind(IF, [test], types)
+    for arm in arms:
+        with current().inside(branch.add_block()) as block:
+            block.append(jump(branch, arm()))
+    return branch.results
+
+
+def when(test: Value | bool, build: Callable[[], object]) -> None:
+    """Append what `build` makes, to run only if `test` holds."""
+
+    def arm() -> list[Value]:
+        build()
+        return []
+
+    if isinstance(test, Value):
+        either(test, [], arm, list)
+    elif test:
+        build()
 
 
 def splice(op: Op, block: Block, mapping: dict[Value, Value]) -> list[Op]:

@@ -13,6 +13,7 @@ from jitlens.tracing import operators
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 
+_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 _NO_WEIGHTS = np.bincount(np.zeros(0, int), np.zeros(0)).dtype  # NumPy sums no weights as integers
 
 
@@ -71,13 +72,14 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     require(minlength >= 0, "'minlength' must not be negative")
     if weights is not None and len(x) == 0:
         return np.zeros(size(int(minlength)), _NO_WEIGHTS)
-    # Seen as unsigned, a negative element is the largest, so one pass finds both.
-    largest = x.astype(np.uint64).max(initial=0).astype(np.int64)
-    require(largest >= 0, "'list' argument must have no negative elements")
-    counts = np.zeros(
-        max(int(largest) + (len(x) > 0), size(int(minlength))), np.intp if weights is None else float
-    )
-    _count(counts, x.astype(np.intp), weights)
+    x, length = x.astype(np.uint8) if x.dtype.kind == "b" else x, size(int(minlength))
+    if x.dtype.kind == "i" or length <= np.iinfo(x.dtype).max:
+        # Seen as unsigned, a negative element is the largest, so one pass finds both.
+        largest = x.astype(_UNSIGNED[x.itemsize]).max(initial=0).astype(x.dtype)
+        require(largest >= 0, "'list' argument must have no negative elements")
+        length = max(int(largest) + (len(x) > 0), length)
+    counts = np.zeros(length, np.intp if weights is None else float)
+    _count(counts, x, weights)
     return counts
 
 

@@ -90,7 +90,7 @@ def _var(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
     a = np.asarray(a)
-    spread = _squared_size(a - a.mean(axis, dtype, None, True))
+    spread = _squared_size(a - a.mean(axis, dtype, None, axis is not None and a.ndim > 1))
     return deliver(np.sum(spread, axis, dtype, None, keepdims) / max(_count(a, axis) - ddof, 0), out)
 
 
@@ -140,7 +140,7 @@ def _first_position(a: Any, extremum: Any, axis: Any, keepdims: Any) -> Any:
         return np.full((1,) * a.ndim, position) if constant(keepdims) else position
     axis = normalize_axis_index(constant(axis), a.ndim)
     positions = np.arange(a.shape[axis]).reshape((a.shape[axis],) + (1,) * (a.ndim - 1 - axis))
-    found = (a == extremum(a, axis, None, True)) | (a != a)
+    found = (a == extremum(a, axis, None, a.ndim > 1)) | (a != a)
     first = np.where(found, positions, a.shape[axis]).min(axis, keepdims=keepdims)
     return np.ascontiguousarray(first) if first.ndim > 1 else first
 

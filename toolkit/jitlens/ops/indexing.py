@@ -166,6 +166,9 @@ def _check_mask(mask: Value, shape: Sequence[Dim], first: int = 0) -> None:
 def _checked(indices: Value, size: Dim, axis: int) -> Value:
     if indices.dtype.kind not in "iu":
         raise WouldRaise(IndexError("arrays used as indices must be of integer (or boolean) type"))
+    limits = np.iinfo(indices.dtype)
+    if at_most(max(int(limits.max) + 1, -int(limits.min)), size):
+        return indices
     wide = memory.as_dtype(indices, np.dtype(np.intp))
     below, above = (
         elementwise.apply(np.less, wide, numbers.dim(-poly(size))),

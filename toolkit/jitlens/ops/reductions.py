@@ -15,6 +15,7 @@ from jitlens.ir.sizes import at_most, product, same
 from jitlens.ops import effects, memory, numbers, views
 
 _OWN_PRODUCT_LIMIT = 12**3  # multiplications; BLAS wins above about this many
+_FEW_ROWS = 8
 _NEED_ELEMENTS = (np.maximum, np.minimum)
 NATIVE = (
     np.add,
@@ -153,7 +154,14 @@ def _loop_order(
     orders = [[axes[a] for a in v.array.order if v.shape[a] != 1] for v, axes in zip(arrays, operand_axes)]
     orders.append(list(range(kept)))
     depth = [sum(order[::-1].index(a) for order in orders if a in order) for a in range(count)]
-    return sorted(range(count), key=lambda axis: -depth[axis])
+    order = sorted(range(count), key=lambda axis: -depth[axis])
+    lengths = {a: n for v, axes in zip(arrays, operand_axes) for a, n in zip(axes, v.shape) if n != 1}
+    if len(long := [axis for axis in order if axis in lengths]) > 2:
+        # A last axis of two or three coordinates fills no vector, so a long sum beside it goes inside.
+        outer, inner = long[-2:]
+        if inner < kept <= outer and at_most(lengths[inner], 3) and not at_most(lengths[outer], 16):
+            order.append(order.pop(order.index(outer)))
+    return order
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -166,6 +174,9 @@ def matmul(a: Value, b: Value) -> Value:
     batch, (a, b) = _broadcast_batches(a, b)
     b = resize(b, b.ndim - min(b.ndim, 2), inner)
     dtype = np.result_type(a.dtype, b.dtype)
+    if a.ndim > 2 and b.ndim == 2 and dtype.kind in "fc" and _is_one_product(a, b):
+        tall = views.reshape_contiguous(a, [numbers.dim(product(a.shape[:-1])), inner])
+        return memory.cast(views.reshape_contiguous(matmul(tall, b), [*a.shape[:-1], b.shape[-1]]), dtype)
     if rows and columns and dtype.kind in "fc" and not _is_small(a.shape[-2], inner, b.shape[-1]):
         return _library_product(memory.as_dtype(a, dtype), memory.as_dtype(b, dtype), batch)
     stack = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(batch)]
@@ -184,6 +195,12 @@ def resize(array: Value, axis: int, size: Dim) -> Value:
 def _is_small(m: Dim, k: Dim, n: Dim) -> bool:
     thin = 1 in (m, n) or at_most(k, min(access.UNROLLED_TERMS, 3))
     return thin or at_most(product([m, k, n]), _OWN_PRODUCT_LIMIT)
+
+
+def _is_one_product(stack: Value, matrix: Value) -> bool:
+    """Whether a stack of matrices with few rows each does better as one tall matrix."""
+    is_wide = not any(at_most(n, _FEW_ROWS - 1) for n in matrix.shape)
+    return is_wide and at_most(stack.shape[-2], _FEW_ROWS) and layout.is_c_contiguous(stack.array)
 
 
 def _broadcast_batches(a: Value, b: Value) -> tuple[list[Dim], list[Value]]:

@@ -63,7 +63,8 @@ def _runs_along_memory(loop: Op, ops: list[Op], step: int) -> bool:
             continue
         work = schedule.work(touch.op) if touch.counters else 1
         work *= _SHORT ** sum(outer.kind is FOR and outer in ops for outer in touch.op.ancestors())
-        if abs((stride * step).constant or 0) != touch.access.base.dtype.itemsize:
+        apart = abs((stride * step).constant or 0) / touch.access.base.dtype.itemsize
+        if apart != 1 and (is_flat or apart != 2):
             loss += work * (_MAX_OPS if touch.writes else 0) if is_flat else work
         elif not _is_contiguous(touch):
             gain += work

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.ir import access, layout
+from jitlens.ir import access, layout, rewrite
 from jitlens.ir.alias import Aliases
 from jitlens.ir.builder import bind, current
 from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, Array, Block, Const, Dim, Op, Trait, Value, jump
@@ -169,15 +169,7 @@ class Batch:
     def emit(self) -> None:
         """Append the array ops to the open block. They take over the loop's ops that are the same on each trip."""
         self._count = numbers.dim(numbers.trips(*self.loop.operands[:3]))
-        runs = numbers.apply("gt", self._count, 0)
-        if runs is True:
-            self._block(self.loop.body)
-            return
-        branch = bind(IF, [runs])
-        with current().inside(branch.add_block()) as block:
-            self._block(self.loop.body)
-            block.append(jump(branch, []))
-        branch.add_block().append(jump(branch, []))
+        rewrite.when(numbers.apply("gt", self._count, 0), lambda: self._block(self.loop.body))
 
     def _block(self, block: Block) -> list[Value]:
         """Gives the values that the block hands on."""

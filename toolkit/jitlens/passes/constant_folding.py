@@ -88,6 +88,9 @@ class Folder:
             return [Op(RAISE, op.operands[1:], attrs=op.attrs, location=op.location)]
         for inner in op.blocks:
             self.block(inner)
+        if op.kind is SCOPE and [o for o in op.body.walk() if o.target is op] == op.body.ops[-1:]:
+            self.log.rewrite(op, "nothing leaves this part early")
+            return rewrite.splice(op, op.body, self.mapping)
         return self._fold_control(op) if op.blocks else [] if self._fold(op) else None
 
     def _fold(self, op: Op) -> bool:

@@ -10,7 +10,7 @@ from jitlens.ir.builder import as_value, current
 from jitlens.ir.graph import FOR, Block, Dim, Graph, Op, Value, copy_op
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.ops import effects, numbers
-from jitlens.passes import array_loops, dead_code, stretches, tiling
+from jitlens.passes import array_loops, dead_code, double_buffering, stretches, tiling
 from jitlens.passes.log import PassRecord
 
 _MAX_OPS = 300  # in a loop whose last trip is written out
@@ -68,7 +68,10 @@ def _gains(loop: Op, aliases: Aliases) -> bool:
     if any(v.op and access.is_kernel(v.op) and access.estimate(product(v.shape)) >= _LARGE for v in made):
         return True
     loops = (op for op in loop.walk() if op.kind is FOR)
-    return any(array_loops.would_gain(op, aliases) or tiling.plan(op, aliases) for op in loops)
+    return any(
+        array_loops.would_gain(op, aliases) or double_buffering.find(op, aliases) or tiling.plan(op, aliases)
+        for op in loops
+    )
 
 
 def _stretch(loop: Op, first: Dim, count: Dim, carried: list[Value]) -> Sequence[Value]:

@@ -15,7 +15,10 @@ from jitlens.passes import (
     common_subexpressions,
     constant_folding,
     dead_code,
+    dead_stores,
+    double_buffering,
     fast_math,
+    forwarding,
     fusion,
     inlining,
     late_assignments,
@@ -36,6 +39,7 @@ from jitlens.passes import (
 )
 from jitlens.passes.log import PassRecord
 from jitlens.passes.registry import Pass, PassError
+from jitlens.placement.devices import HOST
 
 PIPELINE = [
     inlining,
@@ -45,6 +49,7 @@ PIPELINE = [
     renaming,
     common_subexpressions,
     simplification,
+    forwarding,
     predication,
     fast_math,
     dead_code,
@@ -53,6 +58,8 @@ PIPELINE = [
     unswitching,
     late_assignments,
     array_loops,
+    double_buffering,
+    dead_stores,
     tiling,
     overlap,
     layouts,
@@ -68,7 +75,14 @@ def name_of(module: ModuleType) -> str:
 
 
 _OWN = [
-    Pass(name_of(m), m.run, str(m.__doc__), getattr(m, "DEFAULT", True), getattr(m, "REQUIRED", False))
+    Pass(
+        name_of(m),
+        m.run,
+        str(m.__doc__),
+        getattr(m, "DEFAULT", True),
+        getattr(m, "REQUIRED", False),
+        getattr(m, "HOST_ONLY", False),
+    )
     for m in PIPELINE
 ]
 _registered: tuple[Pass, ...] = ()
@@ -107,11 +121,13 @@ def optimize(
 ) -> tuple[Graph, list[PassRecord]]:
     graph, snapshot, records = traced.copy(), traced, []
     pins.apply(graph, options["pins"])
+    asked = {options["device"], *graph.homes.values(), *(op.location.device for op in graph.walk())}
+    on_host = asked <= {None, HOST}
     suspect: Pass | None = None  # the last of the user's passes that changed the graph
     for step in in_order(getattr(options, "passes", ())):
         wanted = options.get(step.name, step.default) and not options["disable_meta_optimizer"]
         record = PassRecord(step.name, step.required or wanted, doc=step.doc)
-        if record.enabled:
+        if record.enabled and (on_host or not step.host_only):
             _run(step, graph, record, suspect)
             suspect = step if step.after and record.rewrites else suspect
         if keep_graphs:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jitlens.ir import layout, pins, rewrite
 from jitlens.ir.alias import Aliases, written_by
-from jitlens.ir.builder import bind, current
-from jitlens.ir.graph import BOOL, IF, Graph, Op, Trait, Value, copy_op, jump
+from jitlens.ir.builder import current
+from jitlens.ir.graph import BOOL, Graph, Op, Trait, Value, copy_op
 from jitlens.ir.sizes import poly, product, same, same_shape
 from jitlens.loops import schedule
 from jitlens.ops import elementwise, indexing, memory, numbers, reductions, views
@@ -49,7 +49,9 @@ def run(graph: Graph, log: PassRecord) -> None:
             log.decline(op, "the selected elements stay gathered: other ops need the same costly results")
             return None
         log.rewrite(op, "runs over the whole array under the mask, if that selects most elements")
-        return _branch(selection.is_dense(), op.results, selection.everywhere, selection.gathered)
+        return rewrite.either(
+            selection.is_dense(), [v.type for v in op.results], selection.everywhere, selection.gathered
+        )
 
     rewrite.replace_ops(graph, edit)
 
@@ -65,14 +67,6 @@ def _may_end_a_selection(op: Op) -> bool:
     return op.attrs["axes"] == (0,) and not (
         op.attrs["ufunc"] is np.multiply and op.result.dtype.kind in "fc"
     )
-
-
-def _branch(test: Value, results: Sequence[Value], *arms: Callable[[], list[Value]]) -> list[Value]:
-    branch = bind(IF, [test], [v.type for v in results])
-    for arm in arms:
-        with current().inside(branch.add_block()) as block:
-            block.append(jump(branch, arm()))
-    return branch.results
 
 
 def _only_broadcasts(view: Op) -> bool:

@@ -19,6 +19,7 @@ class Pass:
     doc: str
     default: bool = True
     required: bool = False
+    host_only: bool = False  # it serves the CPU's caches, and would cost a device launches or transfers
     after: str | None = None  # for a user's pass, the one of ours that it follows
 
     def __repr__(self) -> str:

@@ -19,6 +19,7 @@ from jitlens.ops import effects, elementwise, indexing, memory, numbers, reducti
 from jitlens.passes import overlap, stretches
 from jitlens.passes.log import PassRecord
 
+HOST_ONLY = True
 # Elements in a block. A sweep over columns needs a cache line for each one.
 _DENSE, _STRIDED, _LEAST_BLOCKS = 1024, 32, 4
 _CACHE_LINE = 64
