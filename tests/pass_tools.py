@@ -131,3 +131,9 @@ def relaxes(grid, steps):
     for _ in range(steps):
         grid[1:-1, 1:-1] = (grid[:-2, 1:-1] + grid[1:-1, 2:]) * 0.5
         grid[0] = grid[1]
+
+
+def smooths(x, y, n, dx):
+    for i in range(1, n - 1):
+        x[i] = y[i - 1] + y[i + 1]
+        x[i] *= 1 / dx**2

@@ -15,6 +15,8 @@ from pass_tools import (
     names,
     reasons,
     record,
+    region,
+    smooths,
     sweeps,
 )
 from promise import cell_agrees
@@ -224,3 +226,29 @@ def test_a_cell_assigns_only_on_the_last_trip():
 def test_a_cell_keeps_assignments_that_only_some_trips_make():
     text = "for j in range(12):\n    if a[0, j] > 0:\n        half = a[:, j] * 0.5\n        a[:, j] += half\n"
     assert not cell_record("late_assignments", text, a=TALL).rewrites
+
+
+@pytest.mark.parametrize(("n", "dx"), [(24, 0.5), (9, 0.5), (0, 0.5), (30, 0.5), (24, 0.0), (24, 1e200)])
+def test_checks_before_the_loop_leave_errors_in_their_turn(n, dx):
+    (branch,) = (op for op in region(smooths, X, Y, n, dx).optimized.body.ops if op.kind.name == "if")
+    fast, original = (names(arm) for arm in branch.blocks)
+    assert not {"for", "index", "py.truediv"} & set(fast) and original[0] == "expect"
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+def test_a_loop_whose_indices_may_be_negative_is_compiled_twice(lag):
+    def f(x, y, lag):
+        for i in range(24):
+            x[i] = y[i - lag]
+
+    found = record("check_hoisting", f, X, Y, lag)
+    assert found.rewrites and "expect" not in names(found.after)
+
+
+def test_a_check_that_only_some_trips_make_stays():
+    def f(x, n):
+        for i in range(n):
+            if i < 24:
+                x[i] = 0
+
+    assert not record("check_hoisting", f, X, 30).rewrites

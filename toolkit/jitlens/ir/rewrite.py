@@ -70,9 +70,7 @@ def replace_ops(graph: Graph, edit: Callable[[Op], Sequence[Value] | None]) -> N
                 visit(inner, builder)
             count, builder.block, builder.location = len(block.ops), block, op.location
             if (values := edit(op)) is None:
-                for dropped in block.ops[count:]:
-                    dropped.parent = None
-                del block.ops[count:]
+                drop_from(block, count)
                 block.append(op)
                 continue
             for result, value in zip(op.results, values, strict=True):
@@ -81,6 +79,13 @@ def replace_ops(graph: Graph, edit: Callable[[Op], Sequence[Value] | None]) -> N
 
     with Builder(graph).opened() as builder:
         visit(graph.body, builder)
+
+
+def drop_from(block: Block, count: int) -> None:
+    """Take back the ops that were appended after the first `count`, so that the builder does not reuse them."""
+    for op in block.ops[count:]:
+        op.parent = None
+    del block.ops[count:]
 
 
 def _require_same_type(op: Op, old: Value, new: Value) -> None:

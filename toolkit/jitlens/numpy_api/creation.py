@@ -231,15 +231,27 @@ def _ogrid(self: Any, key: Any) -> Any:
     return _grid_lines(key) if isinstance(key, tuple) else _grid_line(key)
 
 
+def _stacked(lines: Any, dtype: Any) -> Any:
+    grids = np.empty((len(lines), *[line.size for line in lines]), dtype)
+    for axis, line in enumerate(lines):
+        grids[axis] = line
+    return grids
+
+
 @composite("MGridClass.__getitem__")
 def _mgrid(self: Any, key: Any) -> Any:
-    return np.stack(np.broadcast_arrays(*_grid_lines(key))) if isinstance(key, tuple) else _grid_line(key)
+    if not isinstance(key, tuple):
+        return _grid_line(key)
+    lines = _grid_lines(key)
+    return _stacked(lines, np.result_type(*lines))
 
 
 @composite(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     lines = np.meshgrid(*[np.arange(n, dtype=dtype) for n in dimensions], sparse=True, indexing="ij")
-    return lines if constant(sparse) else np.stack(np.broadcast_arrays(*lines))
+    if constant(sparse):
+        return lines
+    return _stacked(lines, dtype)
 
 
 @composite(np.fromfunction)

@@ -14,7 +14,7 @@ from jitlens.ir.graph import Dim, Op, OpDef, Scalar, Trait, Type, Value
 from jitlens.ir.sizes import at_most, product, same
 from jitlens.ops import effects, memory, numbers, views
 
-_OWN_PRODUCT_LIMIT = 12**3  # multiplications; BLAS wins above about this many
+_OWN_PRODUCT_LIMIT = 8**3  # multiplications; BLAS wins above about this many
 _FEW_ROWS = 8
 _NEED_ELEMENTS = (np.maximum, np.minimum)
 NATIVE = (

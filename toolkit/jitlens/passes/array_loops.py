@@ -20,20 +20,20 @@ _SHORT, _MAX_OPS = 8, 200
 
 def run(graph: Graph, log: PassRecord) -> None:
     aliases = None
-    with Builder(graph).opened() as builder:
-        for block in reversed(graph.body.blocks()):
-            for loop in [op for op in block.ops if _is_candidate(op)]:
-                aliases = aliases or Aliases(graph)
-                batch = Batch(loop, aliases)
-                if obstacle := batch.obstacle() or _dependence(loop, aliases):
-                    log.decline(loop, f"left as a loop: {obstacle}")
-                    continue
-                at = block.ops.index(loop)
-                block.ops, later = block.ops[:at], block.ops[at + 1 :]
-                builder.block, builder.location, aliases = block, loop.location, None
+    for block in reversed(graph.body.blocks()):
+        for loop in [op for op in block.ops if _is_candidate(op)]:
+            aliases = aliases or Aliases(graph)
+            batch = Batch(loop, aliases)
+            if obstacle := batch.obstacle() or _dependence(loop, aliases):
+                log.decline(loop, f"left as a loop: {obstacle}")
+                continue
+            at = block.ops.index(loop)
+            block.ops, later, aliases = block.ops[:at], block.ops[at + 1 :], None
+            with Builder(graph).opened() as builder:
+                builder.block, builder.location = block, loop.location
                 batch.emit()
-                block.ops += later
-                log.rewrite(loop, "the loop became array ops")
+            block.ops += later
+            log.rewrite(loop, "the loop became array ops")
 
 
 def would_gain(loop: Op, aliases: Aliases) -> bool:

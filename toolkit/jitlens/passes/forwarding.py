@@ -5,11 +5,11 @@ from __future__ import annotations
 from jitlens.ir import access, dependence, layout, pins
 from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.graph import Block, Graph, Op, Trait, Value
-from jitlens.ir.sizes import same_shape
+from jitlens.ir.sizes import product, same_shape
 from jitlens.ops import indexing, memory
 from jitlens.passes.log import PassRecord
 
-_MAX_KNOWN = 16
+_MAX_KNOWN, _REPEATS = 16, 8
 
 
 def run(graph: Graph, log: PassRecord) -> None:
@@ -21,17 +21,20 @@ def run(graph: Graph, log: PassRecord) -> None:
 
 
 def _is_worth_keeping(op: Op) -> bool:
-    """Whether `op` assigns what is cheaper to have at hand: a count, or elements that go far apart in memory."""
+    """Whether `op` assigns what is cheaper to have at hand: a few numbers many times, or elements far apart."""
     if op.kind is not memory.ASSIGN or len(op.operands) != 2:
         return False
     target, value = op.operands
-    source = access.base_of(value).op
-    if not value.is_array or source is None or value.dtype != target.dtype:
+    if not value.is_array or value.dtype != target.dtype:
         return False
-    if source.kind is memory.IOTA:
+    if _REPEATS * _size(access.base_of(value)) <= _size(target):
         return True
-    is_computed = source is value.op and source.kind.has(Trait.ELEMENTWISE)
+    is_computed = value.op is not None and value.op.kind.has(Trait.ELEMENTWISE)
     return is_computed and same_shape(value.shape, target.shape) and not target.array.unit
+
+
+def _size(array: Value) -> int:
+    return access.estimate(product(array.shape))
 
 
 def _forward(block: Block, aliases: Aliases, log: PassRecord) -> None:
@@ -43,7 +46,11 @@ def _forward(block: Block, aliases: Aliases, log: PassRecord) -> None:
             for at, operand in enumerate(op.operands[first:], first):
                 if operand in known and pins.wish(op) == pins.wish(known[operand]):
                     value = known[operand].operands[1]
-                    if not same_shape(value.shape, operand.shape):
+                    if (
+                        value.op is None
+                        or layout.is_view(value)
+                        or not same_shape(value.shape, operand.shape)
+                    ):
                         type = layout.fresh(operand.dtype, operand.shape, operand.array.order)
                         ops.append(Op(memory.FILL, [value], [type], location=op.location))
                         value = ops[-1].result

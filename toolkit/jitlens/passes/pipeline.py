@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from jitlens import placement
 from jitlens.ir import pins
 from jitlens.ir.graph import Graph
 from jitlens.ir.verifier import verify
 from jitlens.passes import (
     array_loops,
     buffer_reuse,
+    check_hoisting,
     common_subexpressions,
     constant_folding,
     dead_code,
@@ -39,7 +41,6 @@ from jitlens.passes import (
 )
 from jitlens.passes.log import PassRecord
 from jitlens.passes.registry import Pass, PassError
-from jitlens.placement.devices import HOST
 
 PIPELINE = [
     inlining,
@@ -55,6 +56,7 @@ PIPELINE = [
     dead_code,
     partial_sorts,
     loop_invariant_motion,
+    check_hoisting,
     unswitching,
     late_assignments,
     array_loops,
@@ -121,8 +123,7 @@ def optimize(
 ) -> tuple[Graph, list[PassRecord]]:
     graph, snapshot, records = traced.copy(), traced, []
     pins.apply(graph, options["pins"])
-    asked = {options["device"], *graph.homes.values(), *(op.location.device for op in graph.walk())}
-    on_host = asked <= {None, HOST}
+    on_host = not placement.may_leave_host(graph, options)
     suspect: Pass | None = None  # the last of the user's passes that changed the graph
     for step in in_order(getattr(options, "passes", ())):
         wanted = options.get(step.name, step.default) and not options["disable_meta_optimizer"]

@@ -220,7 +220,7 @@ class Tiles:
         height = max((_STRIDED if is_strided else _DENSE) // width, least)
         is_reused = is_strided or self.loop.carried or dependence.meeting_place(self.loop, self.aliases)
         if rows is None:
-            return height, bool(is_reused)
+            return height, bool(is_reused) and not at_most(self.rows, _LEAST_BLOCKS * height)
         even = (n for n in range(height, height // 2, -1) if rows % n == 0 and (n * width) % 4 == 0)
         return next(even, height), bool(is_reused) and rows >= _LEAST_BLOCKS * height
 
@@ -230,7 +230,7 @@ class Tiles:
     def _stretch(self, first: Dim, count: Dim, carried: list[Value]) -> list[Value]:
         loop, step = self.loop, self.loop.operands[2]
         results = [memory.empty(v.array) for v in loop.results]
-        stop = numbers.dim(poly(count) * step + first)
+        stop, rows = numbers.dim(poly(count) * step + first), numbers.dim(poly(self.rows))
 
         def block(low: Value, _: list[Value]) -> list[Value]:
             is_even = isinstance(self.rows, int) and self.rows % self.height == 0
@@ -244,7 +244,7 @@ class Tiles:
                 memory.assign(cutter.rows_of(whole, self.arrays[slot][0]), part)
             return []
 
-        stretches.for_loop(0, self.rows, self.height, [], [], block).attrs["atomic"] = True
+        stretches.for_loop(0, rows, self.height, [], [], block).attrs["atomic"] = True
         return results
 
 
