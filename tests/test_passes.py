@@ -57,6 +57,7 @@ EXAMPLES = {
     "double_buffering": (relaxes, WIDE, 3),
     "dead_stores": (overwrites_a_copy, WIDE),
     "check_hoisting": (smooths, X, Y, 24, 0.5),
+    "partial_sorts": (lambda grid: np.argsort(grid)[:, :2] + 1, np.tile(WIDE, 10) + np.arange(1000) * 1e-9),
     "tiling": (sweeps, TALL),
     "fusion": (chain, X, Y),
     "vectorize": (doubles, X),

@@ -230,7 +230,8 @@ def test_a_cell_keeps_assignments_that_only_some_trips_make():
 
 @pytest.mark.parametrize(("n", "dx"), [(24, 0.5), (9, 0.5), (0, 0.5), (30, 0.5), (24, 0.0), (24, 1e200)])
 def test_checks_before_the_loop_leave_errors_in_their_turn(n, dx):
-    (branch,) = (op for op in region(smooths, X, Y, n, dx).optimized.body.ops if op.kind.name == "if")
+    found = region(lambda x, y, n, dx: smooths(x, y, int(n[0]), dx), X, Y, np.array([n]), dx)
+    (branch,) = (op for op in found.optimized.body.ops if op.kind.name == "if")
     fast, original = (names(arm) for arm in branch.blocks)
     assert not {"for", "index", "py.truediv"} & set(fast) and original[0] == "expect"
 

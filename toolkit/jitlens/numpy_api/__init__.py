@@ -11,9 +11,11 @@ from jitlens.numpy_api import (  # noqa: F401
     pointwise,
     products,
     random,
+    searching,
     shapes,
     statistics,
     ufuncs,
+    windows,
 )
 
 # A call into NumPy is the last resort for each function, so its rules have to come last.

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from jitlens.numpy_api import ufuncs
-from jitlens.numpy_api.arguments import constant, decline
+from jitlens.numpy_api.arguments import constant, constant_or_none, decline
 from jitlens.numpy_api.ufuncs import deliver
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 
+_LONG, _BLOCK = 1 << 17, 1024  # elements
 _ufunc: np.ufunc
 for _name, _ufunc in {"sum": np.add, "prod": np.multiply}.items():
 
@@ -139,10 +140,21 @@ def _first_position(a: Any, extremum: Any, axis: Any, keepdims: Any) -> Any:
         position = _first_position(a.reshape(-1) if a.ndim > 1 else a, extremum, 0, False)
         return np.full((1,) * a.ndim, position) if constant(keepdims) else position
     axis = normalize_axis_index(constant(axis), a.ndim)
+    if a.ndim == 1 and (constant_or_none(len(a)) or 0) >= _LONG and not constant(keepdims):
+        return _first_in_blocks(a, extremum)
     positions = np.arange(a.shape[axis]).reshape((a.shape[axis],) + (1,) * (a.ndim - 1 - axis))
     found = (a == extremum(a, axis, None, a.ndim > 1)) | (a != a)
     first = np.where(found, positions, a.shape[axis]).min(axis, keepdims=keepdims)
     return np.ascontiguousarray(first) if first.ndim > 1 else first
+
+
+def _first_in_blocks(a: Any, extremum: Any) -> Any:
+    """One pass finds the best block, so that the second has only that and the remainder to go through."""
+    whole = len(a) // _BLOCK * _BLOCK
+    blocks = a[:whole].reshape(-1, _BLOCK)
+    best = _first_position(extremum(blocks, 1), extremum, 0, False)
+    at = _first_position(np.concatenate((blocks[best], a[whole:])), extremum, 0, False)
+    return best * _BLOCK + at if at < _BLOCK else at + (whole - _BLOCK)
 
 
 @composite(np.argmax, "ndarray.argmax")

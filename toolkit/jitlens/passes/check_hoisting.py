@@ -118,7 +118,9 @@ class _Guard:
             self.is_error_sure = False
         fits = numbers.apply("ge", numbers.dim(low), 0), numbers.apply("lt", numbers.dim(high), size)
         # Whatever uses the index may move out of the loops that it does not depend on.
-        depth = max((at + 1 for at, o in enumerate(loops) if o.body.params[0] in poly(position).symbols()), default=0)
+        depth = max(
+            (at + 1 for at, o in enumerate(loops) if o.body.params[0] in poly(position).symbols()), default=0
+        )
         self._require(numbers.both(*fits), loops[:depth])
         self.gone[op] = [position]
 
