@@ -620,6 +620,23 @@ def test_a_graph_feeds_an_iterator_only_to_start_it(acc):
         assert s.run(total, {n: 4, scale: [2, 3]}) == 26
 
 
+def test_a_session_owns_its_feeds_and_reshuffles(acc):
+    def make(table):
+        return Dataset.from_slices(table.T).shuffle(7, seed=0).prefetch_to_device(acc)
+
+    with jl.Graph() as g:
+        table = jl.placeholder((None, 7))
+        iterator = iter(make(table))
+        row = next(iterator)
+    eager = make(TABLE.T)
+    with jl.Session(g) as s:
+        for _ in range(2):
+            s.run(iterator.initializer, {table: (feed := TABLE.T.copy())})
+            feed[:] = 0
+            assert [s.run(row).tolist() for _ in range(7)] == values(eager)
+    assert threads_end()
+
+
 @pytest.mark.parametrize("on_host", [True, False])
 def test_cond_and_while_loop_in_a_graph(on_host, acc):
     real = Dataset.range(10).map(lambda x: x + 1)

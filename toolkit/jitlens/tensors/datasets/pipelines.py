@@ -23,6 +23,7 @@ from jitlens.tensors.graphs import Callback, graph_of
 from jitlens.tensors.specs import Spec, bounded
 from jitlens.tracing import calls, closures, guards, operators, rules, scopes
 from jitlens.tracing.boxes import Boxed
+from jitlens.tracing.flow import loop_of
 from jitlens.tracing.inputs import Inputs, reads
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
@@ -146,13 +147,17 @@ def handle(t: Tracer, pipeline: Pipeline, copied: closures.Copied) -> Value:
         return t.inputs.handle(real) if isinstance(real, External) else real
     shape, operands = t.flatten(real)
 
+    is_fed = graph_of(t) is not None  # a session's tensors may be the very arrays that its caller feeds
+
     def make(*values: Any) -> list[Dataset]:
-        return [template.fill(shape, values)]
+        own = [np.array(v) if is_fed and isinstance(v, np.ndarray) else v for v in values]
+        return [template.fill(shape, own)]
 
     attrs: dict[str, Any] = {"colocated": False}  # it has only a CPU kernel, and the placer says so
-    if pipeline.device != HOST:
-        on_host = tuple(at for at, value in enumerate(operands) if value.is_array)
-        attrs = {"on_device": lambda device: make, "constraint": pipeline.device, "host_operands": on_host}
+    if pipeline.device != HOST and not any(
+        value.is_array for value in operands
+    ):  # a source's arrays are the host's
+        attrs = {"on_device": lambda device: make, "constraint": pipeline.device}
     return effects.custom_call(f"Dataset.{pipeline.stage}", make, operands, [HANDLE], effect=True, **attrs)[0]
 
 
@@ -194,8 +199,16 @@ def _require(t: Tracer, holds: Any, message: str, *numbers: Any) -> None:
 @intrinsic(dataset.seeds)
 def _seeds(t: Tracer, seed: Any) -> Value:
     given = [] if seed is None else [calls.call(t, operator.index, (seed,), {})]
-    make = lambda number=None: [dataset.seeds(number)]  # noqa: E731
-    return effects.custom_call("seed", make, given, [HANDLE], effect=True)[0]
+    if (graph := graph_of(t)) is None or loop_of(t.builder.block) is not None:
+        make = lambda number=None: [dataset.seeds(number)]  # noqa: E731
+        return effects.custom_call("seed", make, given, [HANDLE], effect=True)[0]
+    key = fresh_id()
+
+    def kept(state: dict[Any, Any], number: int | None = None) -> list[Any]:
+        """All runs of a session see one dataset, so each pass has another order."""
+        return [state.setdefault((key, number), dataset.seeds(number))]
+
+    return effects.custom_call("seed", kept, [graph.state, *given], [HANDLE], effect=True)[0]
 
 
 intrinsic(dataset.one_device)(lambda t, name: evaluate(dataset.one_device, t.constant(name, "the device")))
