@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import re
 from dataclasses import dataclass
 from types import FunctionType, TracebackType
 from typing import Any
@@ -28,6 +29,12 @@ class Location:
     def text(self) -> str:
         return linecache.getline(self.file, self.line).strip()
 
+    def __str__(self) -> str:
+        """A cell's file is a temporary one with a number for a name, which tells the user nothing."""
+        if not re.search(r"^<ipython-input-|ipykernel_\d+.\d+\.py$", self.file):
+            return f"{self.file}, line {self.line}"
+        return f"line {self.line} of {'the cell' if self.function == '<module>' else f'`{self.function}`'}"
+
 
 NOWHERE = Location("<jitlens>", 1)
 
@@ -41,7 +48,7 @@ class TraceError(ValueError):
 
     def __str__(self) -> str:
         where = self.location
-        return f"{where.file}, line {where.line}: {self.cause}\n    {where.text}\n{self.remedy}"
+        return f"{where}: {self.cause}\n    {where.text}\n{self.remedy}"
 
 
 class InvalidArgumentError(ValueError):

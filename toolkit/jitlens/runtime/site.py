@@ -146,7 +146,8 @@ class Site:
                     counters.count("cache/hit")
                     return variant
                 failed.append(guard)
-        reason = failed[0].explain(args) if failed else self._first_reason(variants, signature)
+        nearest = min(failed, key=lambda guard: guard.is_about_type(args), default=None)
+        reason = nearest.explain(args) if nearest else self._first_reason(variants, signature)
         if len(variants) >= MAX_VARIANTS and chosen["runtime_constant_optimization"]:
             return self._find(args, keywords, chosen.changed({"runtime_constant_optimization": False}))
         counters.count("cache/miss")

@@ -192,7 +192,7 @@ def colocate_with(thing: Any) -> Iterator[None]:
 def conflict(first: Location, second: Location) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"Two constraints cannot both hold: line {first.line} needs {first.device}, and line {second.line} needs "
-        f"{second.device}.\n  {first.file}, line {first.line}: {first.text}\n"
-        f"  {second.file}, line {second.line}: {second.text}\n"
+        f"{second.device}.\n  {first}: {first.text}\n"
+        f"  {second}: {second.text}\n"
         "Move one of the two with `.to` or `.prefetch_to_device`, or prefer a device with `jl.device` instead."
     )

@@ -214,6 +214,10 @@ def special_method(t: Tracer, thing: Any, name: str) -> Any:
     """A method such as `__call__`, which Python looks up on the class alone."""
     kind = containers.kind_of(thing)
     is_users = isinstance(thing, (External, Local, tuple)) and not kind.__flags__ & _IMMUTABLE_TYPE
+    if is_users and issubclass(kind, np.ndarray) and kind.__module__.startswith("numpy"):
+        raise Untraceable(
+            f"NumPy is given {describe(thing)}", "Use plain NumPy arrays and numbers.", transient=True
+        )
     if is_users and isinstance(guards.inherited(kind, name).load(()), (FunctionType, Function)):
         return _bind(t, guards.inherited(kind, name), thing, kind)
     return None

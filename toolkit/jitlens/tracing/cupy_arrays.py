@@ -27,7 +27,7 @@ def _flavor(kind: Any) -> boxes.Flavor:
 def _read(inputs: Inputs, array: External) -> Wrapper:
     number = array.example.device.id
     inputs.guard(guards.Satisfies(array.source, lambda now: now.device.id == number, f"is on gpu:{number}"))
-    value = inputs.on_device(array.source, f"gpu:{number}", mutable=True)
+    value = inputs.on_device(array.source, f"gpu:{number}")
     return boxes.Boxed(value, f"gpu:{number}", _flavor(sys.modules["cupy"].ndarray), origin=array)
 
 

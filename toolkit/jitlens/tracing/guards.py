@@ -134,7 +134,9 @@ class Model(Member):
 
 def describe(thing: Any) -> str:
     if isinstance(thing, np.ndarray):
-        return f"{'' if type(thing) is np.ndarray else type(thing).__name__ + ' '}{thing.dtype}{list(thing.shape)}"
+        kind = "" if type(thing) is np.ndarray else f"{type(thing).__name__} "
+        order = "" if thing.flags.c_contiguous else "transposed " if thing.flags.f_contiguous else "strided "
+        return f"{order}{kind}{thing.dtype}{list(thing.shape)}"
     if thing is None or thing is MISSING or type(thing) in (bool, int, float, complex, str):
         return reprlib.repr(thing)
     kind = type(thing).__name__
@@ -148,6 +150,10 @@ class Guard:
     def is_about_size(self, args: Arguments) -> bool:
         """Whether it would not have failed with dynamic sizes."""
         return isinstance(self, (Between, SameSize, HasLength))
+
+    def is_about_type(self, args: Arguments) -> bool:
+        """Whether its variant is for other types altogether, so that another may explain a recompile better."""
+        return isinstance(self, HasType)
 
     def holds(self, thing: Any, args: Arguments) -> bool:
         raise NotImplementedError
@@ -252,9 +258,13 @@ class IsArray(Guard):
     type: Array
 
     def is_about_size(self, args: Arguments) -> bool:
+        return not self.is_about_type(args) and any(
+            n != m and not isinstance(m, Value) for n, m in zip(self.source.load(args).shape, self.type.shape)
+        )
+
+    def is_about_type(self, args: Arguments) -> bool:
         thing, want = self.source.load(args), self.type
-        alike = type(thing) is np.ndarray and (thing.dtype, thing.ndim) == (want.dtype, len(want.shape))
-        return alike and any(n != m and not isinstance(m, Value) for n, m in zip(thing.shape, want.shape))
+        return type(thing) is not np.ndarray or (thing.dtype, thing.ndim) != (want.dtype, len(want.shape))
 
     def holds(self, thing: Any, args: Arguments) -> bool:
         want = self.type
@@ -275,7 +285,7 @@ class IsArray(Guard):
         return ordered and (not want.unit or thing.strides[layout.fastest_axis(want) or 0] == thing.itemsize)
 
     def expectation(self) -> str:
-        sizes = ", ".join("n" if isinstance(n, Value) else str(n) for n in self.type.shape)
+        sizes = ", ".join("?" if isinstance(n, Value) else str(n) for n in self.type.shape)
         arrangement = (
             "C-contiguous"
             if layout.is_c_contiguous(self.type)

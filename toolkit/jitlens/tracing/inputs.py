@@ -128,7 +128,6 @@ class Inputs:
         self.has_exotic_array = False  # so whatever is refused may compile for a plain one
         self._read: dict[Source, Any] = {}
         self._objects: dict[int, tuple[Source, Any]] = {}
-        self._alive: list[Any] = []  # a `Model` is a temporary, whose id another could get
         self._externals: list[External] = []
         self._own_cells: list[External] = []
         self._sizes: dict[Hashable, Value] = {}
@@ -175,7 +174,6 @@ class Inputs:
 
     def _remember(self, thing: Any, where: Source, wrapped: Any) -> Any:
         self._objects[id(thing)] = where, wrapped
-        self._alive.append(thing)
         if isinstance(wrapped, External):
             (self._own_cells if _is_own_cell(wrapped) else self._externals).append(wrapped)
         return wrapped
@@ -226,13 +224,14 @@ class Inputs:
         self.has_exotic_array |= hasattr(kind, "__array__")
         return self.external(where)
 
-    def on_device(self, where: Source, device: str, *, mutable: bool = False) -> Value:
+    def on_device(self, where: Source, device: str) -> Value:
         """An array or scalar in the memory of `device`."""
         if not isinstance(where.load(self.args), (np.ndarray, np.generic)):
-            # A model is made afresh at each load, so its identity says nothing.
-            where, mutable = guards.Model(where.label, where, None), False
-        if isinstance(array := where.load(self.args), np.ndarray) and not (mutable or where in self._read):
-            if array.dtype.char in NUMERIC and array.dtype.isnative:  # a NumPy input may be a view of it
+            where = guards.Model(where.label, where, None)
+        if isinstance(array := where.load(self.args), np.ndarray) and where not in self._read:
+            if (
+                array.dtype.char in NUMERIC and array.dtype.isnative
+            ):  # its identity says nothing, so `read` is no use
                 self._read[where] = self._array(array, where)
         if isinstance(value := self.read(where), np.generic) and scalar_type(value):
             return as_value(value)  # the trace needs it as a constant
@@ -376,7 +375,7 @@ class Inputs:
             if (device := self.graph.homes.get(at)) is not None:
                 place = self.graph.location
                 raise InvalidArgumentError(
-                    f"{place.file}, line {place.line}: the boolean `{where.label}` is on {device}, but it must be on "
+                    f"{place}: the boolean `{where.label}` is on {device}, but it must be on "
                     "the host for runtime_constant_optimization. Move it with `.to('cpu')`, or switch the option off."
                 )
             thing = where.load(self.args)
