@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -13,6 +14,8 @@ HAS_GPU = EMULATED or "gpu:0" in devices.names()
 def gpu():
     """CuPy, on this machine's GPU or else on the emulated one."""
     with emulation.unless_present() as cupy:
+        if cupy is emulation.cupy and not shutil.which("g++"):
+            pytest.skip("there is no GPU, and emulating one needs g++")
         yield cupy
 
 

@@ -2,12 +2,16 @@
 
 import argparse
 import random
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jitlens as jl
 
 from . import emulation
+
+_MATH = re.compile(r"abs|exp|log|sin|cos|tan|pow|\*\*|hypot|cbrt|angle")
 
 
 def main():
@@ -23,8 +27,10 @@ def main():
     agreement._WARNINGS = ()  # a GPU gives no floating-point warnings
     with emulation.unless_present(), jl.device("gpu:0"):
         for row in rows:
+            case = random.Random(arguments.seed + row.code).choice(cases.all_cases(row))
             try:
-                agreement.check(row, random.Random(arguments.seed + row.code).choice(cases.all_cases(row)))
+                # The CPU has NumPy's bits for math functions, by calling its loops. A GPU has a tolerance.
+                agreement.check(replace(row, close="fc") if _MATH.search(row.code) else row, case)
             except AssertionError as difference:
                 failed += 1
                 print(difference, end="\n\n", flush=True)

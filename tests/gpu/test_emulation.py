@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -49,6 +50,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="the emulation needs g++")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_emulation_notices(fault):
     source = f'extern "C" __global__ void __launch_bounds__(64) faulty(char* a) {{ {FAULTS[fault]} }}'

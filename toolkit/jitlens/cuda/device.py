@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jitlens.cuda.driver import Driver
     from jitlens.ir.graph import Graph, Op
 
-INSTALL = 'pip install "jitlens[cuda13]", or "jitlens[cuda12]" for a driver older than 580'
+INSTALL = 'pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for a driver older than 580'
 _INSTEAD = "Without a GPU, the device 'virtual:0' shows how the code would be placed."
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -73,7 +74,7 @@ def _matmul(op: Op, run: Run) -> Span:
 def _call(op: Op, _: Op, run: Run) -> None:
     """A function that takes CuPy arrays. It runs on the stream of the kernels around it."""
     run.settle()
-    with run.timed(op.attrs["name"], op):
+    with run.timed(op.attrs["name"], op) if any(v.is_array for v in op.results) else nullcontext():
         result = op.attrs["function"](*(run.to_caller(v, run.values[v]) for v in op.operands))
     for value, item in zip(op.results, [result] if len(op.results) == 1 else result or ()):
         run.values[value] = Span.of(item) if value.is_array else item
