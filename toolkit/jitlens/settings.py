@@ -45,15 +45,19 @@ class Options(dict[str, Any]):
     recorder: Any = None
     passes: tuple[Any, ...] = ()  # those that the user has registered
 
-    def __hash__(self) -> int:  # type: ignore[override]
-        return id(self)
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
     @property
     def options(self) -> Options:
         return self
 
     def changed(self, changes: Mapping[str, Any]) -> Options:
-        return _interned(tuple({**self, **changes}.items()), self.passes) if changes else self
+        return _changed(self, tuple(changes.items())) if changes else self
+
+
+@cache
+def _changed(old: Options, changes: tuple[tuple[str, Any], ...]) -> Options:
+    return _interned(tuple((old | dict(changes)).items()), old.passes)
 
 
 @cache
@@ -85,7 +89,7 @@ def _default() -> Options:
 
 
 def scope() -> Options | Watched:
-    return SCOPE.get(_default())
+    return SCOPE.get(DEFAULT[0] if DEFAULT else _default())
 
 
 def validate(changes: Mapping[str, Any]) -> dict[str, Any]:

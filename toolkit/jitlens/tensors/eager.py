@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +56,10 @@ class Operation:
     host_arguments: int = 0  # how many of the first arguments are read on the host, as a shape is
 
 
-class _Operand(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Operand:
+    """Equal ones are one object, which makes keys quick to hash."""
+
     dtype: np.dtype | None = None  # None for a number or another Python object
     device: str = HOST
     small: bool = False
@@ -120,6 +123,8 @@ def _operands(key: Any) -> list[_Operand]:
 
 def results(thing: Any, device: str, outside: Any = ()) -> Any:
     """Make a tensor of each array in what a kernel has given. None may share the memory of those `outside`."""
+    if device == HOST and not outside and type(thing) is np.ndarray and thing.dtype.kind in "biufc":
+        return tensor.on_host(thing)
     if isinstance(thing, (tuple, list)):
         items = [results(item, device, outside) for item in thing]
         return items if isinstance(thing, list) else tuple.__new__(type(thing), items)
@@ -196,7 +201,8 @@ def run(
     """Run an op on the current device. `small` says whether its result is a small int32, if the caller knows."""
     __tracebackhide__ = True
     operands: list[Any] = []
-    key = _key((*args, *kwargs.values()), operands, operation.takes_numbers)
+    numbers = operation.takes_numbers
+    key = tuple, *[_key(arg, operands, numbers) for arg in (*args, *kwargs.values())]
     device, names = settings.scope().options["device"], tuple(kwargs)
     if device is None or device == devices.AUTO:
         device = _device_of_data(key)
@@ -205,7 +211,8 @@ def run(
     elif small is None:  # the operands are tiny, so the quickest way to know is to try
         small = _gives_small(operation, _argument(key, iter(operands)), names, key)
     function = _functions.get(whole := (operation, key, names, device, small))
-    counters.count("cache/miss" if function is None else "cache/hit")
+    if counters.OPEN.get():
+        counters.count("cache/miss" if function is None else "cache/hit")
     if function is None:
         if len(_functions) >= MAX_CACHED:
             _functions.clear()
@@ -229,7 +236,8 @@ def _gives_small(operation: Operation, args: Any, names: tuple[str, ...], key: A
 
 
 @cache
-def _numpy_operation(function: Any) -> tuple[Operation, inspect.Signature | None]:
+def _numpy_operation(function: Any) -> tuple[Operation, bool]:
+    """The op, and whether its arguments always come in one spelling."""
     ufunc: Any = function if isinstance(function, np.ufunc) else getattr(function, "__self__", None)
     name, is_ufunc = function.__name__, isinstance(ufunc, np.ufunc)
     module = str(getattr(function, "__module__", "")).split(".")
@@ -244,21 +252,19 @@ def _numpy_operation(function: Any) -> tuple[Operation, inspect.Signature | None
             return lambda a, b: (a if hasattr(a, "ndim") and a.ndim else np.asarray(a)[()]) ** b
         return function
 
-    is_operator, signature = is_ufunc or module[0] == "_operator", None
-    with suppress(ValueError):  # older releases of NumPy give some functions no signature
-        signature = None if is_operator else inspect.signature(function)
+    is_operator = is_ufunc or module[0] == "_operator"
     takes_numbers = is_operator and name not in ("reduce", "accumulate", "reduceat")
-    return Operation(name, kernel, takes_numbers), signature
+    return Operation(name, kernel, takes_numbers), is_operator
 
 
 def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """One of NumPy's functions, with tensors among its arguments."""
     __tracebackhide__ = True
-    operation, signature = _numpy_operation(function)
+    operation, is_operator = _numpy_operation(function)
     given, named = args, kwargs
     try:
-        if signature is not None:
-            given, named = _with_defaults(signature, args, kwargs)
+        if not is_operator and (kwargs or len(args) > 1):
+            given, named = _without_defaults(function, args, kwargs)
         if named.get("out") is not None or operation.name == "at" or function in _WRITERS:
             return _write_to_numpy(function, args, kwargs)
         return run(operation, given, named)
@@ -267,28 +273,42 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return graph.call(function, args, kwargs)
 
 
-def _with_defaults(
-    signature: inspect.Signature, args: Any, kwargs: dict[str, Any]
-) -> tuple[Any, dict[str, Any]]:
-    """One spelling for a call: what has a default goes by name, and is left out if it is that default."""
-    given, named = [], dict[str, Any]()
-    for name, value in signature.bind(*args, **kwargs).arguments.items():
+@lru_cache(MAX_CACHED)
+def _spelling(
+    function: Any, count: int, names: tuple[str, ...]
+) -> tuple[list[int], list[tuple[str, int, Any]]]:
+    """One spelling for all calls: which arguments go by position, and which by name, with their defaults."""
+    positions = dict(zip(names, itertools.count(count)))
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # older releases of NumPy give some functions none
+        return [*range(count)], [(name, at, inspect.Parameter.empty) for name, at in positions.items()]
+    given, named = list[int](), []
+    for name, at in signature.bind(*range(count), **positions).arguments.items():
         parameter = signature.parameters[name]
         if parameter.kind is parameter.VAR_POSITIONAL:
-            given += value
+            given += at
         elif parameter.kind is parameter.VAR_KEYWORD:
-            named |= value
+            named += [(key, position, parameter.empty) for key, position in at.items()]
         elif parameter.kind is parameter.POSITIONAL_ONLY or (
             parameter.default is parameter.empty and parameter.kind is not parameter.KEYWORD_ONLY
         ):
-            given.append(value)
-        elif not (
-            isinstance(value, _ATTRIBUTES)
-            and type(value) is type(parameter.default)
-            and value == parameter.default
-        ):
-            named[name] = value
-    return tuple(given), named
+            given.append(at)
+        else:
+            named.append((name, at, parameter.default))
+    return given, named
+
+
+def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    values, (given, named) = (*args, *kwargs.values()), _spelling(function, len(args), tuple(kwargs))
+    kept = {
+        name: values[at]
+        for name, at, default in named
+        if not (
+            type(values[at]) is type(default) and isinstance(default, _ATTRIBUTES) and values[at] == default
+        )
+    }
+    return [values[at] for at in given], kept
 
 
 def _write_to_numpy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
