@@ -271,9 +271,7 @@ def test_auto_stays_on_the_host_without_a_gpu(monkeypatch):
 def test_auto_weighs_work_against_launches_and_transfers(fast):
     def chosen(function, *args):
         return {
-            p.device
-            for p in run(function, *args, device="auto", tiling=False)[1].placements
-            if p.op in ("add", "sqrt")
+            p.device for p in run(function, *args, device="auto")[1].placements if p.op in ("add", "sqrt")
         }
 
     assert chosen(relax, np.ones(100_000), 200) == {fast}
@@ -283,7 +281,7 @@ def test_auto_weighs_work_against_launches_and_transfers(fast):
 
 
 def test_auto_decides_by_the_sizes_of_each_call(fast):
-    compiled = jl.function(relax, strict=True, device="auto", tiling=False)
+    compiled = jl.function(relax, strict=True, device="auto")
     for size, transfers in [(10, 0), (11, 0), (200_000, 2), (12, 0), (300_000, 2)]:
         with jl.counting() as counts:
             result = compiled(np.ones(size), 30)

@@ -1,8 +1,10 @@
 """Placed code keeps the promise, on the single-threaded and on the threaded executor."""
 
+import signal
 import threading
 import tracemalloc
 import warnings
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -16,7 +18,6 @@ from fuzz.placed import placed
 from jitlens.placement import threaded
 from promise import agree, cell_agrees, run_cell
 from test_placement import line_of, run
-from test_process import interrupt_once
 
 
 @pytest.mark.parametrize("seed", [*range(12), 194])
@@ -127,8 +128,18 @@ def test_a_cell_keeps_its_assignments_after_an_error(acc):
 
 def test_an_interrupted_cell_gets_its_arrays_back(acc):
     space = {"np": np, "u": np.zeros(50), "v": np.zeros(50), "started": np.zeros(1)}
-    with pytest.raises(KeyboardInterrupt), jl.options(device=acc, pins={3: "cpu"}):
-        interrupt_once(space["started"])
+    ended = threading.Event()
+
+    def interrupt():
+        """Python drops an interrupt that lands in a finalizer, so this tries again."""
+        while not ended.wait(0.05):
+            if space["started"][0]:
+                signal.raise_signal(signal.SIGINT)
+                ended.wait(10)
+
+    with ExitStack() as stack, pytest.raises(KeyboardInterrupt), jl.options(device=acc, pins={3: "cpu"}):
+        stack.callback(ended.set)
+        threading.Thread(target=interrupt, daemon=True).start()
         run_cell("u += 1\nv = u * 2\nstarted[0] = 1\nwhile True:\n    u += 1\n    v = u * 2\n", space)
     assert space["u"][0] > 0 and 2 * space["u"][0] - space["v"][0] in (0, 2)
 
