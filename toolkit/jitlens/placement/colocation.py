@@ -84,8 +84,7 @@ def _is_member(op: Op) -> bool:
 
 def _conflict(first: Constraint, second: Constraint) -> InvalidArgumentError:
     sides = [
-        f"  {kinds.line_of(c.location)}: {c.cause} {c.device}\n      {c.location.text}".rstrip()
-        for c in (first, second)
+        f"  {c.location}: {c.cause} {c.device}\n      {c.location.text}".rstrip() for c in (first, second)
     ]
     return InvalidArgumentError(
         "Two device constraints conflict, because these ops have to run together:\n"

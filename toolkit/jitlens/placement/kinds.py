@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from jitlens.errors import Location
 from jitlens.ir.graph import Handle, Op, Trait, Unranked, Value
 from jitlens.ir.sizes import product
 from jitlens.ops import effects, memory
@@ -51,7 +50,3 @@ def host_operands(op: Op) -> list[Value]:
 
 def name_of(op: Op) -> str:
     return str(op.attrs.get("name", op.kind.name)) if is_call(op) else op.kind.name
-
-
-def line_of(location: Location) -> str:
-    return f"{location.file}, line {location.line}"
