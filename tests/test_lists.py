@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jitlens as jl
-from promise import agree, agree_in_part, compilations, define
+from promise import agree, agree_in_part, cell_agrees, compilations, define
 
 X = np.sin(np.arange(100.0)) * 5
 COUNTS = np.arange(100) * 7 % 13
@@ -334,3 +334,19 @@ def test_a_list_that_is_returned_twice_is_one_list():
 
     a, b, more = twice(X[:99])
     assert more["again"] is a and (a, b) == (list(X[1:99:2]), list(X[:99:2]))
+
+
+@pytest.mark.parametrize("n", [20, 93, 120])
+def test_a_cell_starts_again_for_an_array_of_big_integers(n):
+    text = "runs += 1\na, b = 0, 1\nfor _ in range(n):\n    a, b = b, a + b\nout = np.array([a, 1])\n"
+    assert bool(cell_agrees(text, n=n, runs=0).python_lines) == (n > 92)
+
+
+@pytest.mark.parametrize("convert", [np.array, np.sum, lambda items: np.array([(v, 1) for v in items])])
+def test_a_function_starts_again_for_an_array_of_big_integers(convert):
+    def powers(n):
+        return convert([3**k for k in range(n)])
+
+    compiled = jl.function(powers)
+    assert not jl.trace(compiled, 30).python_lines
+    assert [repr(compiled(n)) for n in (30, 41, 70, 30)] == [repr(powers(n)) for n in (30, 41, 70, 30)]

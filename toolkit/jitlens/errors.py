@@ -55,6 +55,16 @@ class InvalidArgumentError(ValueError):
     """An argument is not where, or not what, an op needs it to be."""
 
 
+class Outgrown(OverflowError):
+    """NumPy would make an array of objects, or of uint64, which the compiled code was not made for."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "A Python integer beyond 64 bits cannot go into an array in compiled code that has already written to an "
+            "array or drawn a number. Give the array `dtype=object`, so that this line runs in Python."
+        )
+
+
 class CompilerFault(UserWarning):
     """jitlens itself went wrong while compiling, so the code runs in Python."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.errors import Untraceable, WouldRaise
+from jitlens.errors import Outgrown, Untraceable, WouldRaise
 from jitlens.ir import layout
 from jitlens.ir.builder import NUMERIC, as_value, bind
 from jitlens.ir.graph import BOOL, INT, Array, Const, Dim, Op, OpDef, Scalar, Trait, Value
@@ -137,6 +137,13 @@ def in_range(number: Value, dtype: np.dtype) -> Any:
     whole = cast(number, np.int64) if number.dtype == np.uint64 else number
     exact, low = numbers.convert(int, whole), 0 if number.dtype == np.uint64 else low
     return numbers.both(numbers.apply("ge", exact, low), high > INT64_MAX or numbers.apply("le", exact, high))
+
+
+def require_int64(number: Any) -> None:
+    """For a number from which NumPy infers a dtype. See `runtime/reruns.py`."""
+    if isinstance(number, Value) and number.type == INT:
+        if isinstance(fits := in_range(number, INT.dtype), Value):
+            bind(effects.CHECK, [fits], error=Outgrown, outgrows=True)
 
 
 def storable(value: Any, dtype: np.dtype) -> Value:

@@ -13,7 +13,7 @@ from jitlens.cpu.native import NativeCode
 from jitlens.ir.graph import Graph
 from jitlens.ops import executor
 from jitlens.passes import pipeline
-from jitlens.runtime import locks
+from jitlens.runtime import locks, reruns
 from jitlens.settings import Options
 from jitlens.tracing import guards
 from jitlens.tracing.regions import Traced
@@ -74,6 +74,8 @@ class Variant:
         """What to call to run this variant if its guards hold and `scope`, if given, is in force."""
         started = time.perf_counter()
         make = partial(self.code.callable if self.has_native_entry else self._from_python, scope)
+        if reruns.are_needed(self.graph):
+            make = partial(reruns.allowing, self.graph, self.traced.inputs, make)
         needed = locks.needed_by(self.graph)
         entry = locks.holding(needed, make, on_miss) if needed else make(on_miss)
         self.seconds += time.perf_counter() - started

@@ -169,6 +169,8 @@ def _to_arrays(t: Tracer, thing: Any, dtype: Any) -> Value | Either:
                 f"NumPy is given {describe(leaf)}", "Use plain NumPy arrays and numbers.", transient=True
             )
     if dtype is None:
+        for leaf in leaves.values():
+            t.flow.dispatch(memory.require_int64, leaf)
         dtype = np.result_type(*(as_value(v).dtype for v in plain)) if plain else float
         sure = [v for v in leaves.values() if not isinstance(v, Either)]
         if any(as_value(v).dtype != dtype for v in plain) and len(sure) < len(leaves):

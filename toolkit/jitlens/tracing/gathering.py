@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitlens.errors import Untraceable
+from jitlens.errors import Outgrown, Untraceable
 from jitlens.ir import layout, template
 from jitlens.ir.graph import INT, Array, Value
 from jitlens.ops import effects, memory, numbers
@@ -35,9 +35,10 @@ def to_array(t: Tracer, own: Local, dtype: Any) -> Any:
     if dtypes is None or len(dtypes) > 1 and dtype is None:
         return join(t, "array", partial(np.array, dtype=dtype), own)
     if dtype is not None or contents.filled is True or dtypes == {np.dtype(float)}:
-        return _copy(t, own, dtype or dtypes.pop())
+        return _copy(t, own, dtype or dtypes.pop(), is_inferred=dtype is None)
     empty = lambda: memory.empty(layout.fresh(np.dtype(float), [0]))  # noqa: E731
-    return t.flow.branch(numbers.apply("gt", contents.length, 0), lambda: _copy(t, own, dtypes.pop()), empty)
+    filled = partial(_copy, t, own, dtypes.pop(), is_inferred=True)
+    return t.flow.branch(numbers.apply("gt", contents.length, 0), filled, empty)
 
 
 def to_indices(t: Tracer, own: Local) -> Value:
@@ -46,12 +47,17 @@ def to_indices(t: Tracer, own: Local) -> Value:
     return _copy(t, own, np.dtype(np.intp))
 
 
-def _copy(t: Tracer, own: Local, dtype: np.dtype) -> Value:
+def _copy(t: Tracer, own: Local, dtype: np.dtype, is_inferred: bool = False) -> Value:
     size = t.get(own).length
     result = memory.empty(layout.fresh(memory.supported(dtype), [size]))
 
+    def store(at: Value, number: Any) -> None:
+        if is_inferred:
+            memory.require_int64(number)
+        memory.store(result, [at], number)
+
     def trip(at: Value, _: Any) -> None:
-        t.flow.dispatch(partial(memory.store, result, [at]), t.lists.load(own, at))
+        t.flow.dispatch(partial(store, at), t.lists.load(own, at))
 
     t.flow.loop([0, size, 1], trip, Assigned())
     return result
@@ -69,17 +75,21 @@ def join(t: Tracer, name: str, function: Callable[[list[Any]], Any], own: Local)
         for at, type in enumerate(types):
             if (result.dtype, result.ndim) == (type.dtype, len(type.shape)):
                 return at
-        raise OverflowError(f"np.{name} got a Python integer that does not fit 64 bits")
+        raise Outgrown
 
     def among(at: int) -> Any:
         def take() -> Value:
-            return effects.custom_call(name, lambda shelf: shelf.things, [shelf], [types[at]], effect=True)[0]
+            return effects.custom_call(
+                name, lambda shelf: shelf.things, [shelf], [types[at]], effect=True, private=True
+            )[0]
 
         last = at == len(types) - 1
         return t.flow.branch(last or numbers.apply("eq", tag, at), take, lambda: among(at + 1))
 
     shelf = growing.new_shelf()
     tag = growing.call(name, run, [shelf, *operands], INT)
+    assert tag.op is not None
+    tag.op.attrs["outgrows"] = True
     return among(0)
 
 

@@ -47,8 +47,8 @@ class NeedsItems(NeedsConstant):
 
 
 def call(name: str, function: Callable[..., Any], operands: Iterable[Any], result: Type) -> Value:
-    """A call into Python whose result needs no check."""
-    return bind(effects.EFFECT_CALL, operands, [result], name=name, function=function).result
+    """A call into Python whose result needs no check, and whose effect only the region sees."""
+    return bind(effects.EFFECT_CALL, operands, [result], name=name, function=function, private=True).result
 
 
 def new_shelf() -> Value:
