@@ -65,8 +65,9 @@ def test_the_reference_lists_every_option():
         assert f"| `{name}` | `{default}` | {text} |" in reference
 
 
-def test_every_public_name_has_a_docstring():
-    assert [name for name in jl.__all__ if not getattr(jl, name).__doc__] == []
+def test_every_public_name_has_a_docstring_and_a_place_in_the_reference():
+    listed = re.findall(r"`jl\.(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8"))
+    assert [name for name in jl.__all__ if not getattr(jl, name).__doc__ or name not in listed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -37,7 +37,7 @@ __all__ = [
     "trace",
     "unregister_pass",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Importing these loads the compiler, so it waits until one is used.
 _LAZY = {
