@@ -47,7 +47,7 @@ def test_the_ir_shows_the_call_with_types_and_layouts():
 def test_several_results_that_alias_nothing(run):
     kept = {}
 
-    @jl.outside(result=lambda x: (x, x, jl.Spec((), "int64")))
+    @jl.outside(result=lambda x: (x, x, jl.Spec((), "uint8")))
     def three(x):
         buffer = kept.setdefault(type(x), x.copy())
         buffer[...] = x * 2
@@ -203,6 +203,12 @@ def test_outside_functions_pickle():
     local = jl.outside(lambda x: x + offset, result=lambda x: x)
     assert pickle.loads(pickle.dumps(copy)) is copy
     assert_array_equal(pickle.loads(pickle.dumps(jl.function(lambda x: local(x), strict=True)))(X), X + 3)
+
+
+def test_a_slice_of_a_tensor_is_a_shape(run, acc):
+    with jl.device(acc):
+        draw = run(lambda sizes: jl.random.normal(sizes[::-2]))
+        assert draw(jl.constant([2, 9, 3])).shape == (3, 2)
 
 
 def test_draws_are_fresh_and_follow_the_seed(run):

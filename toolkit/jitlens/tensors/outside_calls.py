@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from types import MethodType
@@ -168,6 +169,9 @@ def _run(own: Outside, call: Any, declared: Any, device: Device, operands: Seque
         raise ValueError(f"{name} returned {found}, but it declares {len(wanted)} results.")
     copies = []
     for at, (spec, result) in enumerate(zip(wanted, results)):
+        if type(result) in (int, float, complex) and np.result_type(spec.dtype, result) == spec.dtype:
+            with suppress(OverflowError):  # a Python number takes the dtype that it meets, if it fits
+                result = np.array(result, spec.dtype)
         is_array = hasattr(result, "dtype") or scalar_type(result) is not None
         if not is_array or not specs.admits(spec, copy := xp.array(result, order="C")):
             found = f"{copy.dtype}{list(copy.shape)}" if is_array else f"a {type(result).__name__}"
