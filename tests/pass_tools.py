@@ -10,6 +10,7 @@ Y = X[::-1].copy()
 GRID = np.random.default_rng(1).normal(size=(40, 40))
 TALL = np.random.default_rng(2).normal(size=(301, 12))
 WIDE = np.random.default_rng(3).normal(size=(90, 100))
+SQUARE = np.random.default_rng(4).integers(-4, 5, (130, 131)) * 1.0  # its products are exact
 
 
 def region(function, *args, **options):
@@ -137,3 +138,10 @@ def smooths(x, y, n, dx):
     for i in range(1, n - 1):
         x[i] = y[i - 1] + y[i + 1]
         x[i] *= 1 / dx**2
+
+
+def upper_products(a):
+    out = np.zeros((a.shape[1], a.shape[1]))
+    for i in range(a.shape[1] - 1):
+        out[i, i + 1 :] = a[:, i] @ a[:, i + 1 :]
+    return out

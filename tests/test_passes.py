@@ -10,6 +10,7 @@ from jitlens.ir.graph import Const
 from jitlens.passes import pipeline
 from pass_tools import (
     GRID,
+    SQUARE,
     TALL,
     WIDE,
     X,
@@ -35,6 +36,7 @@ from pass_tools import (
     sweeps,
     updates_a_column_twice,
     updates_a_temporary,
+    upper_products,
     uses_constants,
     wastes_work,
 )
@@ -58,6 +60,7 @@ EXAMPLES = {
     "dead_stores": (overwrites_a_copy, WIDE),
     "check_hoisting": (smooths, X, Y, 24, 0.5),
     "partial_sorts": (lambda grid: np.argsort(grid)[:, :2] + 1, np.tile(WIDE, 10) + np.arange(1000) * 1e-9),
+    "stacked_products": (upper_products, SQUARE),
     "tiling": (sweeps, TALL),
     "fusion": (chain, X, Y),
     "vectorize": (doubles, X),
@@ -397,3 +400,31 @@ def test_two_histograms_of_one_array_share_their_positions():
         return np.histogram(x, 5)[0], np.histogram(x, 5, weights=np.floor(y))[0]
 
     assert names(region(f, X, Y).optimized).count("clip") == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "large"),
+    [
+        (lambda a, v: a @ a @ a @ v, 0),
+        (lambda a, v: v @ (2.5 * a @ (a / 3)) @ v, 0),
+        (lambda a, v: (a @ v) @ (a @ a), 0),
+        (lambda a, v: a[:, :1] @ a[:1] @ a, 1),
+        (lambda a, v: a * v[0] / v[1] * 3, 1),
+    ],
+)
+def test_fast_math_regroups_products(function, large):
+    trace = jl.trace(jl.function(function, strict=True, fast_math=True), GRID, GRID[0])
+    after = next(r for r in trace.regions[0].passes if r.name == "fast_math").after
+    made = [op for op in after.walk() if op.results and op.result.shape == (40, 40)]
+    assert len(made) == large
+    np.testing.assert_allclose(trace.result, function(GRID, GRID[0]), rtol=1e-9)
+
+
+def test_fast_math_regroups_nothing_across_a_write():
+    def f(a, v):
+        square = a @ a
+        a[0] = 0
+        return square @ v
+
+    a, v = np.floor(GRID), np.floor(GRID[1])
+    assert not record("fast_math", f, a, v, fast_math=True).rewrites

@@ -6,6 +6,7 @@ import pytest
 import jitlens as jl
 from pass_tools import (
     GRID,
+    SQUARE,
     TALL,
     X,
     Y,
@@ -18,6 +19,7 @@ from pass_tools import (
     region,
     smooths,
     sweeps,
+    upper_products,
 )
 from promise import cell_agrees
 
@@ -253,3 +255,30 @@ def test_a_check_that_only_some_trips_make_stays():
                 x[i] = 0
 
     assert not record("check_hoisting", f, X, 30).rewrites
+
+
+def test_products_with_one_matrix_are_stacked():
+    def lower(a):
+        total = a[0, 0]
+        for i in range(2, 130):
+            total += (a[:i] @ a[i]).sum() + (a[129 - i] @ a.T).max()
+        return total
+
+    for function in (upper_products, lower):
+        assert "matmul" in names(record("stacked_products", function, SQUARE).after)
+
+
+@pytest.mark.parametrize("columns", [[3], [3, 9]])
+def test_stacked_products_warn_only_for_what_a_trip_asks(columns):
+    a = SQUARE.copy()
+    a[:, columns] = 0
+    a[0, columns] = 2.0**600
+    assert record("stacked_products", upper_products, a).rewrites
+
+
+def test_products_are_not_stacked_if_the_loop_writes_a_vector():
+    def f(a, b):
+        for i in range(1, 130):
+            b[i, :130] = np.sign(a @ b[i - 1])
+
+    assert not record("stacked_products", f, SQUARE, SQUARE + 1).rewrites

@@ -83,3 +83,14 @@ def test_the_first_extreme_of_a_long_array(places, extreme):
     x[places] = extreme
     found = jl.function(lambda x: (x.argmax(), (-x).argmin()), strict=True)(x)
     assert found == (places[0], places[0]) and type(found[0]) is np.intp
+
+
+def test_covariances_need_no_call():
+    def f(a):
+        return np.cov(a), np.cov(a, rowvar=False, bias=True), np.corrcoef(a[0], a[1]), np.corrcoef(a.T)
+
+    a = RNG.normal(size=(20, 50))
+    trace = jl.trace(jl.function(f, strict=True), a)
+    assert "custom_call" not in trace.ir()
+    for ours, theirs in zip(trace.result, f(a)):
+        np.testing.assert_allclose(ours, theirs, atol=1e-14, strict=True)

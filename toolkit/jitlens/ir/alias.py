@@ -62,6 +62,10 @@ class Aliases:
         self._families[value] = root
         return root
 
+    def adopt(self, new: Value, old: Value) -> None:
+        """Let a new array be asked about, which takes the place of `old` in the graph."""
+        self._families[new] = self.family(old)
+
     def may_change(self, value: Value) -> bool:
         """Whether any write in the graph may reach this memory."""
         return self.family(value) in self._changing
@@ -92,7 +96,13 @@ class Aliases:
             a, b = pending.pop()
             if (a, b) in self._apart or isinstance(a, Const) or isinstance(b, Const):
                 continue
-            if a is b or (a, b) in self._overlaps or len(seen) > _MAX_PAIRS:
+            if (
+                a is b
+                or a not in self._age
+                or b not in self._age
+                or (a, b) in self._overlaps
+                or len(seen) > _MAX_PAIRS
+            ):
                 return False
             if self._age[a] < self._age[b]:
                 a, b = b, a

@@ -320,3 +320,31 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 @composite(np.trace, "ndarray.trace")
 def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+def _variables(m: Any, rowvar: Any) -> Any:
+    if not isinstance(m, np.ndarray) or m.dtype.kind not in "iuf" or m.ndim not in (1, 2):
+        decline()
+    if any(constant_or_none(n) is None or n < 2 for n in m.shape):
+        decline()
+    return m[None] if m.ndim == 1 else m if constant(rowvar) else m.T
+
+
+@composite(np.cov)
+def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False) -> Any:
+    x = _variables(m, rowvar).astype(float)
+    if y is not None:
+        if _variables(y, rowvar).shape[1] != x.shape[1]:
+            decline()
+        x = np.concatenate((x, _variables(y, rowvar)))
+    if len(x) == 1:
+        decline()
+    centred = x - x.mean(axis=1)[:, None]
+    return (centred @ centred.T) * (1 / (x.shape[1] - (0 if constant(bias) else 1)))
+
+
+@composite(np.corrcoef)
+def _corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    covariance = _cov(x, y, rowvar)
+    spread = np.sqrt(np.diag(covariance))
+    return np.clip(covariance / spread[:, None] / spread, -1, 1)

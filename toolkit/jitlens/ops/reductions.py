@@ -178,7 +178,7 @@ def matmul(a: Value, b: Value) -> Value:
         tall = views.reshape_contiguous(a, [numbers.dim(product(a.shape[:-1])), inner])
         return memory.cast(views.reshape_contiguous(matmul(tall, b), [*a.shape[:-1], b.shape[-1]]), dtype)
     if rows and columns and dtype.kind in "fc" and not _is_small(a.shape[-2], inner, b.shape[-1]):
-        return _library_product(memory.as_dtype(a, dtype), memory.as_dtype(b, dtype), batch)
+        return library_product(memory.as_dtype(a, dtype), memory.as_dtype(b, dtype), batch)
     stack = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(batch)]
     left, right = (stack[len(stack) - max(v.ndim - 2, 0) :] for v in (a, b))
     return contract([a, b], [left + rows + "k", right + "k" + columns], stack + rows + columns)
@@ -209,6 +209,6 @@ def _broadcast_batches(a: Value, b: Value) -> tuple[list[Dim], list[Value]]:
     return batch, [views.fit(v, [*batch, *v.shape[-2:]]) if v.ndim > 2 else v for v in (a, b)]
 
 
-def _library_product(a: Value, b: Value, batch: list[Dim]) -> Value:
+def library_product(a: Value, b: Value, batch: list[Dim]) -> Value:
     shape = [*batch, a.shape[-2], b.shape[-1]]
     return bind(MATMUL, [a, b], [layout.fresh(a.dtype, shape)]).result

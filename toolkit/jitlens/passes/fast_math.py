@@ -1,4 +1,4 @@
-"""Allow other rounding for speed: fused multiply-add, reciprocals instead of division, and powers by multiplying."""
+"""Allow other rounding for speed: fused multiply-add, reciprocals, regrouped products, and powers by multiplying."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from jitlens.ir.builder import Builder
 from jitlens.ir.graph import Const, Graph, Op, Scalar, Value
 from jitlens.loops import forms
 from jitlens.ops import elementwise, memory
+from jitlens.passes import dead_code, regrouping
 from jitlens.passes.log import PassRecord
 
 DEFAULT = False
@@ -17,6 +18,8 @@ _MAX_EXPONENT = 16
 
 def run(graph: Graph, log: PassRecord) -> None:
     _multiply_out_powers(graph, log)
+    regrouping.regroup(graph, log)
+    dead_code.run(graph, PassRecord(log.name))
     for block in graph.body.blocks():
         ops = []
         for op in block.ops:
