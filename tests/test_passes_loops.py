@@ -21,7 +21,7 @@ from pass_tools import (
     sweeps,
     upper_products,
 )
-from promise import cell_agrees
+from promise import agree, cell_agrees
 
 
 @pytest.mark.parametrize("steps", [0, 3])
@@ -273,7 +273,7 @@ def test_stacked_products_warn_only_for_what_a_trip_asks(columns):
     a = SQUARE.copy()
     a[:, columns] = 0
     a[0, columns] = 2.0**600
-    assert record("stacked_products", upper_products, a).rewrites
+    assert "matmul" in agree(upper_products, (a,)).lower(a).ir()
 
 
 def test_products_are_not_stacked_if_the_loop_writes_a_vector():

@@ -15,7 +15,6 @@ ROWS = rows(
     np.unique(A, axis=0)
     np.unique_$(v)
     np.isin(a, w), np.intersect1d(v, w), np.union1d(v, w), np.setdiff1d(v, w), np.setxor1d(v, w)
-    np.convolve(v, u), np.convolve(v, w, "same"), np.correlate(v, u), np.convolve(v, [1, 2, 1], "valid")
     np.convolve(np.ones(5000), [1, 2, 3, 4, 5] * 4, "same"), np.convolve(v, np.ones(5000), "same")
     np.median(a), np.median(A, axis=1), np.nanmedian(A, 0)
     np.median(v[p])
@@ -40,6 +39,7 @@ ROWS += rows(
 ROWS += rows(
     """
     np.histogram2d(v, w, 3), np.histogramdd(np.stack((v, w), 1), 2)
+    np.convolve(v, u), np.convolve(v, w, "same"), np.correlate(v, u), np.convolve(v, [1, 2, 1], "valid")
     np.cov(v), np.cov(v, w), np.corrcoef(v, w)
     np.cov(A), np.corrcoef(A, rowvar=False)
     np.cov(np.stack((u, u * 2), 1), rowvar=False), np.corrcoef([v, w])

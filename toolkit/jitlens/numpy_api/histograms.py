@@ -15,7 +15,7 @@ from jitlens.tracing import operators
 from jitlens.tracing.rules import composite, intrinsic
 from jitlens.tracing.tracer import Tracer
 
-_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_UNSIGNED = (None, np.uint8, np.uint16, None, np.uint32, None, None, None, np.uint64)  # by size
 _NO_WEIGHTS = np.bincount(np.zeros(0, int), np.zeros(0)).dtype  # NumPy sums no weights as integers
 
 
