@@ -13,8 +13,10 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import matplotlib
+import nbformat
 import numpy as np
 import pytest
+from nbconvert import HTMLExporter
 
 import jitlens as jl
 from jitlens.passes import pipeline
@@ -310,6 +312,19 @@ def test_an_option_that_changes_the_numbers_names_the_line(three_lines):
     assert "diverge" not in three_lines.verdict
     three_lines.set_options(fast_math=True)
     assert f"first diverge on line {LAST_LINE}" in three_lines.verdict
+
+
+def test_a_result_that_is_not_numpys_is_traced_to_its_line():
+    cell = "total = (u * 3).sum()\nx = total % 1\nfor _ in range(200):\n    x = 3.9 * x * (1 - x)"
+    explorer = jl.explore(run_cell(cell, {"u": np.random.default_rng(2).normal(size=50_001)})[0])
+    assert "differs from NumPy" in explorer.verdict and "first diverge on line 1" in explorer.verdict
+
+
+def test_the_saved_output_survives_nbconvert(explorer):
+    output = nbformat.v4.new_output("display_data", static.bundle(explorer.view))
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("", outputs=[output])])
+    page = Page(HTMLExporter(template_name="basic").from_notebook_node(notebook)[0])
+    assert "identical results" in page.text and page.tags.count("img") == 3
 
 
 def test_a_users_pass_gets_a_checkbox_and_a_diff():

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import weakref
 
+import ipywidgets
 import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -257,6 +258,9 @@ def test_a_terminal_gets_text(terminal):
     assert re.search(
         r"NumPy.*identical results.*\n  line 1: NumPy .*\n  line 2 ran in Python", shown["text/plain"]
     )
+    terminal.run("import jitlens as jl\njl.explore(jl.trace(step, u).with_options(fast_math=True))")
+    [shown] = terminal.displays
+    assert list(shown) == ["text/plain"] and "first diverge on line 4" in shown["text/plain"]
 
 
 def test_running_a_cell_again_hits_the_cache_and_frees_the_old_explorer(notebook):
@@ -274,6 +278,21 @@ def test_running_a_cell_again_hits_the_cache_and_frees_the_old_explorer(notebook
     assert "compiled code reused" in second.verdict
     notebook.run("%%trace\nv = u * 2 + 2", cell_id="a")
     assert second.comm is None and len(notebook.explorers) == 1
+
+
+@pytest.mark.parametrize("cell", ["jl.explore(jl.trace(step, big)) and None", "%trace step(big);"])
+def test_a_cell_that_was_edited_frees_its_explorer_too(notebook, cell):
+    notebook.run("import jitlens as jl\nbig = np.ones(3_000_000)")
+    notebook.run(cell, cell_id="a")
+    *_, explorer = (
+        widget for widget in ipywidgets.widgets.widget._instances.values() if hasattr(widget, "study")
+    )
+    copy = weakref.ref(explorer.trace.regions[0].replay.arrays[0].base)
+    del explorer, _
+    notebook.run("1", cell_id="b")
+    assert copy() is not None
+    notebook.run("2", cell_id="a")
+    assert copy() is None
 
 
 def test_old_explorers_make_room(notebook, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from jitlens.records.trace import Trace
+from jitlens_widgets import lifetime
 from jitlens_widgets.magics import register_magics
 
 if TYPE_CHECKING:
@@ -22,5 +23,6 @@ def explore(trace: Trace) -> Explorer:
             f"explore needs a Trace, from jitlens.trace(...) or `%%trace -o NAME`, not {type(trace).__name__}."
         )
     explorer = Explorer(trace)
+    lifetime.end_with_cell(explorer.detach)
     explorer.refresh()
     return explorer

@@ -24,7 +24,7 @@ from jitlens_widgets.study import Study
 from jitlens_widgets.view import TABS, View
 
 _VIEW_TYPE = "application/vnd.jupyter.widget-view+json"
-_drawing = threading.RLock()  # matplotlib's style is global
+_drawing = threading.RLock()  # matplotlib's style is global, and `hold_sync` is not for two threads
 
 
 class Explorer(anywidget.AnyWidget):
@@ -55,7 +55,7 @@ class Explorer(anywidget.AnyWidget):
         self._jobs: dict[budget.Job, bool] = {}  # those from the page, and whether a new click ends them
         self._pending: list[Callable[[Trace], dict[str, Any]]] = []  # changes of options from the page
         self._step: tuple[str, float, float] | None = None  # of a job with several: its name, start and end
-        self._is_navigating = False
+        self._is_setting = False
         self.observe(self._on_navigation, ["tab", "choices"])
         self.on_msg(self._on_message)
 
@@ -99,20 +99,26 @@ class Explorer(anywidget.AnyWidget):
         kind = export.kind_of(Path(path).suffix)
         self._call(lambda: Path(path).write_text(self._exported(kind), encoding="utf-8"))
 
-    def close(self) -> None:
-        """Leave the page, and let go of the snapshots."""
-        if getattr(self, "comm", None) is not None and hasattr(self, "_jobs"):
-            for job in list(self._jobs):
-                job.cancel()
-            self.study.release()
+    def detach(self) -> int:
+        """Leave the page, so that only the user's variables keep this alive. Gives the bytes of its snapshots."""
+        for job in list(self._jobs):
+            job.cancel()
+        if self.comm is not None:
             self.layout.close()
         super().close()
+        return self.study.snapshot_bytes
+
+    def close(self) -> None:
+        """Leave the page, and let go of the snapshots."""
+        if hasattr(self, "_jobs"):  # `__del__` calls this even if `__init__` has failed
+            self.detach()
+            self.study.release()
 
     def _change(self, changes: dict[str, Any]) -> None:
         budget.begin("Compiling")
         trace = self.trace.with_options(**changes)
         if trace.options != self.trace.options and self.choices.get("groups"):
-            self._navigate(choices=self.choices | {"groups": []})
+            self._set(choices=self.choices | {"groups": []})
         self.study.switch_to(trace)
         if not tabs.shows_times(self.tab, self.view):  # then it need not wait for them
             self._draw_panel()
@@ -138,15 +144,14 @@ class Explorer(anywidget.AnyWidget):
 
     def _draw(self) -> None:
         with _drawing, self.hold_sync():
-            for name, value in frame.header(self.view).items():
-                setattr(self, name, value)
+            self._set(**frame.header(self.view))
             self._draw_panel()
 
     def _report(self, can_cancel: bool, text: str, seconds: float) -> None:
         name, start, end = self._step or ("", 0, 1)
         text = f"{name}: {text[0].lower()}{text[1:]}" if name else text
         span = [start, end] if name or seconds else None
-        self.busy = {"text": text, "span": span, "seconds": seconds, "cancel": can_cancel}
+        self._set(busy={"text": text, "span": span, "seconds": seconds, "cancel": can_cancel})
 
     def _perform(self, action: Callable[[], Any], job: budget.Job) -> None:
         """The action, and then whatever else the open tab needs measured."""
@@ -163,7 +168,7 @@ class Explorer(anywidget.AnyWidget):
                 for _ in tabs.complete(self.tab, self.view):
                     self._draw_panel()
         finally:
-            self.busy = {}
+            self._set(busy={})
 
     def _call(self, action: Callable[[], Any]) -> None:
         worker.settle()
@@ -178,20 +183,20 @@ class Explorer(anywidget.AnyWidget):
         except (KeyboardInterrupt, budget.Cancelled):
             pass
         except Exception as error:
-            self.error = "".join([*traceback.format_exception_only(error), "\0", traceback.format_exc()])
+            self._set(error="".join([*traceback.format_exception_only(error), "\0", traceback.format_exc()]))
 
-    def _navigate(self, **traits: Any) -> None:
-        """Set the tab or the choices, without measuring anything."""
+    def _set(self, **traits: Any) -> None:
+        """From either thread. A new tab or new choices start no measuring here."""
         with _drawing:
-            self._is_navigating = True
+            self._is_setting = True
             try:
                 for name, value in traits.items():
                     setattr(self, name, value)
             finally:
-                self._is_navigating = False
+                self._is_setting = False
 
     def _on_navigation(self, change: Any) -> None:
-        if not self._is_navigating:
+        if not self._is_setting:
             with self._showing_errors():
                 self._call(lambda: None)
 
@@ -213,8 +218,8 @@ class Explorer(anywidget.AnyWidget):
 
     def _action_for(self, message: dict[str, Any]) -> Callable[[], Any] | None:
         if "view" in message:
-            with self.hold_sync():
-                self._navigate(**{name: message["view"][name] for name in ("tab", "choices")})
+            with _drawing, self.hold_sync():
+                self._set(**{name: message["view"][name] for name in ("tab", "choices")})
                 self._draw_panel()
             return (lambda: None) if tabs.shows_times(self.tab, self.view) else None
         if "export" in message:

@@ -57,9 +57,8 @@ def controls(trace: Trace, *, with_gpus: bool = False) -> list[dict[str, Any]]:
 def _verdict(view: View) -> str:
     now = view.study.now
     if now.measurement is None:
-        return '<strong class="jl-headline">Not measured yet</strong>' + markup.button(
-            view, "measure", "Measure"
-        )
+        idle = f'<strong class="jl-headline">Not measured</strong>{markup.button(view, "measure", "Measure")}'
+        return f'<div class="jl-when-idle">{idle}</div><strong class="jl-headline jl-when-busy">Measuring…</strong>'
     line = markup.verdict_line(verdict.of_study(view.study))
     if now.measurement.ran_out_of_time and view.study.limit < LONG_LIMIT:
         tip = f"Lets one run take {LONG_LIMIT:g} s, in the background"

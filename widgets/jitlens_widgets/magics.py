@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import gc
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -23,14 +22,13 @@ from jitlens.records import recorder, replay
 from jitlens.records.trace import Trace
 from jitlens.runtime.cell import cell_program
 from jitlens.tracing.source import is_library
-from jitlens_widgets import flags, terminal, tracebacks
+from jitlens_widgets import flags, lifetime, terminal, tracebacks
 from jitlens_widgets.study import Study
 
 if TYPE_CHECKING:
     from jitlens_widgets.explorer import Explorer
 
 MAX_EXPLORERS = 32
-_WORTH_COLLECTING = 16 * 2**20  # bytes of snapshots, for which a garbage collection is not too dear
 
 
 @magic.magics_class
@@ -79,6 +77,7 @@ class TraceMagics(magic.Magics):
         if chosen.name is not None:
             self.shell.user_ns[chosen.name] = trace
         if trace is not None and not chosen.quiet:
+            lifetime.end_with_cell(partial(self._close, key))
             self._after_cell(partial(self._show, trace, chosen.tab, make_inputs, key))
         return result
 
@@ -127,11 +126,14 @@ class TraceMagics(magic.Magics):
         return cell_id if cell_id and is_whole_cell else (cell_id, code)
 
     def _retire(self, key: Hashable) -> None:
-        if (explorer := self.explorers.pop(key, None)) is not None:
-            size = explorer.study.snapshot_bytes
-            explorer.close()
-            if size >= _WORTH_COLLECTING:
-                gc.collect()  # copied functions and their globals refer to each other
+        lifetime.collect(self._close(key))
+
+    def _close(self, key: Hashable) -> int:
+        if (explorer := self.explorers.pop(key, None)) is None:
+            return 0
+        size = explorer.study.snapshot_bytes
+        explorer.close()
+        return size
 
     def _after_cell(self, show: Callable[[], None]) -> None:
         """The cell's own value and plots come first, and do not wait for the measurement."""

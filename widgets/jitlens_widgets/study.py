@@ -8,7 +8,7 @@ from typing import Any
 
 from jitlens.records import plain_cupy, profile
 from jitlens.records.divergence import Divergence
-from jitlens.records.measurement import Measurement
+from jitlens.records.measurement import Measurement, measure
 from jitlens.records.sweep import Sweep
 from jitlens.records.trace import Trace, defaults
 from jitlens_widgets import naming
@@ -26,6 +26,7 @@ class Trial:
     label: str
     measurement: Measurement | None = None
     divergence: Divergence | None = None
+    diverges_from_numpy: bool = False  # rather than from the default options
     profile: profile.Profile | None = None
     peaks: tuple[int | None, int | None] | None = None  # bytes: NumPy's, and its own
     sweep: Sweep | None = None
@@ -65,14 +66,19 @@ class Study:
         self.tried, self._sweep = {}, None
 
     def _measured(self, trace: Trace) -> Measurement:
-        return trace.measure(_SECONDS, self.limit)
+        return measure(trace, _SECONDS, self.limit, compiling=self.limit / 2)
 
     def measure(self) -> None:
         now = self.now
         now.measurement, now.profile, now.peaks = self._measured(now.trace), None, None
         self.tried = self.tried | {now.label: now}  # a new dict, since another thread may be drawing the old
         if now.is_timed:
-            now.divergence = now.trace.divergence(self.limit)
+            now.divergence, now.diverges_from_numpy = now.trace.divergence(self.limit), False
+            if now.divergence is None and now.measurement.agrees is False:
+                now.diverges_from_numpy = True  # whose own ops the op-by-op executor runs
+                now.divergence = now.trace.divergence(
+                    self.limit, jit_compile=False, disable_meta_optimizer=True
+                )
 
     def lengthen(self) -> None:
         """The longer limit stays only if this is not cancelled. Other options were set against a stopped NumPy."""

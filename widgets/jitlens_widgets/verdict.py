@@ -174,6 +174,8 @@ def divergence(trial: Trial) -> str:
     found = trial.divergence
     assert found is not None
     start = f"With {trial.label}, `{found.result.name}` changes{_amount(found.result)}."
+    if trial.diverges_from_numpy:
+        start = f"`{found.result.name}` is not what NumPy gives."
     if found.location is None or found.value is None:
         return f"{start} The first line that differs could not be found in the time allowed."
     where = f"line {found.location.line}" + f" in `{found.location.function}`" * bool(found.location.caller)

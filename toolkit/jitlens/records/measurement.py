@@ -182,8 +182,6 @@ def _measure_region(
 ) -> RegionTiming:
     if region.seconds > limit * region.calls:
         raise CannotReplay(f"{_TOO_SLOW} {limit:g} s even when compiled")
-    if not replay.has_compiled and region.compile_seconds > limit / 2 and _is_huge(region):
-        raise CannotReplay(f"{_TOO_LARGE} about {region.compile_seconds:.2g} s more")
     budget.begin("Compiling")
     compiled = replay.compiled(region.variant.options)
     with replay.isolated():
@@ -214,13 +212,17 @@ def _settle_the_heap() -> None:
     np.empty(30 * 2**20, np.uint8)
 
 
-def measure(trace: Trace, seconds: float, limit: float) -> Measurement:
+def measure(trace: Trace, seconds: float, limit: float, compiling: float = math.inf) -> Measurement:
+    """A huge region is left out if compiling it for the copies would take more than `compiling` seconds."""
     _settle_the_heap()
     timings, unmeasured = [], []
     share, deadline = seconds / max(2 * len(trace.regions), 1), time.perf_counter() + limit
     for region in trace.regions:
         if isinstance(region.replay, str):
             unmeasured.append((region, region.replay))
+            continue
+        if not region.replay.has_compiled and region.compile_seconds > compiling and _is_huge(region):
+            unmeasured.append((region, f"{_TOO_LARGE} about {region.compile_seconds:.2g} s more"))
             continue
         left = max(deadline - time.perf_counter(), min(_LEAST_LIMIT, limit))
         try:
