@@ -179,7 +179,8 @@ def test_the_users_text_stays_text():
     """
     trace, _ = run_cell(cell, {"u": np.ones(9), "data": {"<img src=x>": np.ones(9)}})
     explorer = jl.explore(trace)
-    saved = static.bundle(explorer.view)["text/html"]
+    saved = "".join(static.bundle(explorer.view, tab)["text/html"] for tab in view.TABS)
+    assert '# <script>alert("x")</script>' in Page(saved).text and "Ran in Python" in Page(saved).text
     pictures = [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', saved)]
     pages = [show(explorer, tab) for tab in view.TABS] + [*map(Page, pictures)]
     assert not any({"script", "img"} & set(page.tags) for page in pages) and "script" not in Page(saved).tags
@@ -342,6 +343,8 @@ def test_a_users_pass_gets_a_checkbox_and_a_diff():
         assert explorer.flags == "%%trace --off nothing_but_talk"
     finally:
         jl.unregister_pass("nothing_but_talk")
+    with pytest.raises(ValueError, match="has been unregistered"):
+        explorer.set_options(nothing_but_talk=True)
     assert "nothing_but_talk" not in switches(jl.explore(explorer.trace))
 
 

@@ -258,9 +258,11 @@ def test_a_terminal_gets_text(terminal):
     assert re.search(
         r"NumPy.*identical results.*\n  line 1: NumPy .*\n  line 2 ran in Python", shown["text/plain"]
     )
-    terminal.run("import jitlens as jl\njl.explore(jl.trace(step, u).with_options(fast_math=True))")
+    terminal.run(
+        "import jitlens as jl\njl.explore(jl.trace(lambda x: x / 3.0, u).with_options(fast_math=True))"
+    )
     [shown] = terminal.displays
-    assert list(shown) == ["text/plain"] and "first diverge on line 4" in shown["text/plain"]
+    assert list(shown) == ["text/plain"] and "first diverge on line 2" in shown["text/plain"]
 
 
 def test_running_a_cell_again_hits_the_cache_and_frees_the_old_explorer(notebook):

@@ -371,6 +371,17 @@ def test_draws_of_tensors_agree_and_leave_the_users_stream_alone():
     np.testing.assert_array_equal([trace.result.numpy(), jl.random.normal((9,)).numpy()], expected)
 
 
+def test_what_an_empty_array_happens_to_hold_is_no_difference():
+    trace, _ = run_cell("out = np.empty((450, 9))\nout[0] = u * 2 + 1", {"u": np.arange(1.0, 10), "np": np})
+    measure(trace)
+    copies = trace.regions[0].replay
+    [garbage] = copies.baseline[1].values()
+    garbage[1:] = 7.0  # as if NumPy had been given other memory
+    assert measure(trace).max_ulp == 0
+    garbage[0] = 7.0
+    assert measure(trace).agrees is False
+
+
 def test_the_cuda_of_several_regions_is_one_translation_unit():
     trace, _ = run_cell("a = u * 2 + 1\nprint()\nb = u * u - 1", {"u": np.ones(9)})
     names = re.findall(r"__global__.* (\w+)\(", trace.ir("cuda"))

@@ -15,6 +15,7 @@ import anywidget
 import traitlets
 from IPython.display import display
 
+from jitlens import settings
 from jitlens.records import budget
 from jitlens.records.measurement import Measurement
 from jitlens.records.sweep import Sweep
@@ -116,6 +117,10 @@ class Explorer(anywidget.AnyWidget):
 
     def _change(self, changes: dict[str, Any]) -> None:
         budget.begin("Compiling")
+        if gone := changes.keys() & (self.trace.options.keys() - settings.describe_options().keys()):
+            raise ValueError(
+                f"The pass {gone.pop()!r} has been unregistered. Run the cell again to do without it."
+            )
         trace = self.trace.with_options(**changes)
         if trace.options != self.trace.options and self.choices.get("groups"):
             self._set(choices=self.choices | {"groups": []})
@@ -269,7 +274,7 @@ class Explorer(anywidget.AnyWidget):
         if not self.panel:
             with self._showing_errors():
                 self._draw_panel()  # the graph need not wait for the measurement
-        saved = display(static.bundle(self.view), raw=True, display_id=True)
+        saved = display(static.bundle(self.view, self.tab), raw=True, display_id=True)
         live = {_VIEW_TYPE: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
         display(live | {"text/plain": "Run this cell to explore the graph, passes and code."}, raw=True)
         if self.measurement is None:
@@ -278,7 +283,7 @@ class Explorer(anywidget.AnyWidget):
                 if self._make_inputs is not None:
                     self.sweep(self._make_inputs)
             if saved is not None:
-                saved.update(static.bundle(self.view), raw=True)
+                saved.update(static.bundle(self.view, self.tab), raw=True)
 
 
 def _pinned(file: str, line: int, device: str | None, trace: Trace) -> dict[str, Any]:

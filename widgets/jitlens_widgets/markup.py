@@ -44,7 +44,8 @@ def prose(text: str) -> str:
 
 
 def sentence(text: str) -> str:
-    return prose(text[:1].upper() + text[1:] + "." * (not text.endswith(".")))
+    first = text[:1] if re.match(r"\w+:\d", text) else text[:1].upper()  # a device keeps its name
+    return prose(first + text[1:] + "." * (not text.endswith(".")))
 
 
 def message(text: str) -> str:
@@ -87,6 +88,11 @@ def listing(rows: list[str], total: int = 0) -> str:
 
 def table(heads: list[str], rows: list[str]) -> str:
     return f"<table><tr>{''.join(f'<th>{head}</th>' for head in heads)}</tr>{''.join(rows)}</table>"
+
+
+def left(cell: str) -> str:
+    """Notebooks align the cells of a table on the right."""
+    return f'<div style="text-align: left">{cell}</div>'
 
 
 def table_row(*cells: str, classes: str = "") -> str:

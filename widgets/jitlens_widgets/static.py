@@ -6,7 +6,7 @@ import base64
 from html import escape
 
 from jitlens_widgets import layout, markup, plot, terminal, verdict
-from jitlens_widgets.tabs import graph, placement
+from jitlens_widgets.tabs import graph, passes, placement, source
 from jitlens_widgets.view import View
 
 
@@ -28,8 +28,8 @@ def _graphs(view: View) -> str:
     )
 
 
-def bundle(view: View) -> dict[str, str]:
-    """The verdict, the plots, the graphs and the lines that ran in Python."""
+def bundle(view: View, tab: str = "graph") -> dict[str, str]:
+    """The verdict, the plots, the graphs, the lines that ran in Python, and the table of the open tab."""
     study, trace = view.study, view.trace
     if study.now.measurement is None:
         return {"text/html": '<div class="jl-static">Not measured.</div>', "text/plain": "Not measured."}
@@ -42,12 +42,18 @@ def bundle(view: View) -> dict[str, str]:
         parts.append(f"<p>{_image(plot.worth(study.now, themed=False), 'What each pass is worth')}</p>")
     if study.now.sweep is not None and study.now.sweep.speedups:
         parts.append(f"<p>{_image(plot.sweep(study, themed=False), 'Speed-up against size')}</p>")
+    if tab == "source":
+        parts.append(source.plain_table(view))
     if trace.regions:
-        name = escape(verdict.region_name(view.region))
-        parts.append(f"<details open><summary>Graph of {name}</summary>{_graphs(view)}</details>")
-    if trace.regions and view.region.variant.is_placed:
-        parts.append(f"<details open><summary>Placement</summary>{placement.plain_table(view)}</details>")
-    if trace.python_lines:
+        name, is_open = escape(verdict.region_name(view.region)), tab not in ("source", "passes", "placement")
+        if tab == "passes":
+            parts.append(passes.plain_table(view))
+        if tab == "placement" or view.region.variant.is_placed:
+            parts.append(f"<details open><summary>Placement</summary>{placement.plain_table(view)}</details>")
+        parts.append(
+            f"<details{' open' * is_open}><summary>Graph of {name}</summary>{_graphs(view)}</details>"
+        )
+    if trace.python_lines and tab != "source":
         items = "".join(
             f"<li>Line {line.line}, <code>{escape(line.text)}</code>: {markup.prose(line.reason)}</li>"
             for line in trace.python_lines

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_ROUNDING_ULP = 1024  # errors of a few ULP in each op add up to this over a long computation
+ROUNDING_ULP = 1024  # errors of a few ULP in each op add up to this over a long computation
 _NUMBERS = (np.ndarray, np.generic, int, float, complex)
 
 
@@ -53,6 +53,11 @@ def compare(name: str, ours: Any, numpys: Any, summed: float = 0.0) -> Iterator[
         yield Difference(name, math.inf, math.inf, math.inf, False)
 
 
+def compare_all(ours: dict[Any, Any], numpys: dict[Any, Any], summed: float = 0.0) -> Iterator[Difference]:
+    """The results that two runs both have. Each key ends in the result's name."""
+    return (d for key in ours if key in numpys for d in compare(key[-1], ours[key], numpys[key], summed))
+
+
 def _compare_arrays(name: str, ours: np.ndarray, numpys: np.ndarray, summed: float) -> Difference:
     unlike = Difference(name, math.inf, math.inf, math.inf, False)
     if (ours.dtype, ours.shape) != (numpys.dtype, numpys.shape):
@@ -65,5 +70,5 @@ def _compare_arrays(name: str, ours: np.ndarray, numpys: np.ndarray, summed: flo
         return unlike
     absolute, largest = float(gaps.max()), float(_magnitudes(numpys).max())
     ulp = float(np.max(gaps / np.spacing(np.maximum(np.abs(a), np.abs(b)))))
-    allowed = float(np.finfo(ours.dtype).eps) * max(_ROUNDING_ULP * largest, summed)
+    allowed = float(np.finfo(ours.dtype).eps) * max(ROUNDING_ULP * largest, summed)
     return Difference(name, ulp, absolute, absolute / largest if largest else math.inf, absolute <= allowed)

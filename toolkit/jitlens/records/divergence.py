@@ -14,7 +14,7 @@ from jitlens.errors import Location
 from jitlens.ir import rewrite
 from jitlens.ir.graph import Const, Graph, Handle, Op, Trait, Value
 from jitlens.ops import effects, memory
-from jitlens.records import agreement, budget, work
+from jitlens.records import agreement, budget, uninitialized, work
 from jitlens.records.agreement import Difference
 from jitlens.records.replay import Outcome, Replay
 from jitlens.runtime.variant import Variant
@@ -118,9 +118,9 @@ def find(replay: Replay, options: Options, reference: Options, limit: float) -> 
     ours, theirs = (_outcome(replay, chosen, limit) for chosen in (options, reference))
     if ours is None or theirs is None:
         return None
-    result = _worst(
-        d for key in ours if key in theirs for d in agreement.compare(key[1], ours[key], theirs[key])
-    )
+    result = _worst(agreement.compare_all(ours, theirs))
+    if result is not None and result.ulp > agreement.ROUNDING_ULP:
+        result = _worst(agreement.compare_all(uninitialized.ignoring(replay, ours, theirs, limit), theirs))
     if result is None:
         return None
     # Watching a value keeps it from being fused away, which may be just what changes the numbers.

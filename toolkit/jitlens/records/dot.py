@@ -268,7 +268,8 @@ class _Drawing:
     def _place(self, value: Value) -> str:
         if value.op is None or not layout.is_view(value):
             return value.name
-        return self._place(value.op.operands[0]) + self.printer.subscript(value.op).replace("%", "")
+        subscript = self.printer.subscript(value.op).replace("%", "")
+        return self._place(value.op.operands[0]) + subscript * bool(subscript.strip("[:, ]"))
 
     def _label(self, op: Op) -> str:
         if op.kind is effects.PUBLISH:
@@ -356,7 +357,9 @@ class _Drawing:
             label = f"{name} = {label}" if len(name + label) <= _LONGEST_FORMULA else f"{name} =\n{label}"
         node = self._node(label, kind, [op])
         if kind == "write":
-            if _storage(op.operands[0]) not in self.drawn or not self._place(op.operands[0])[:1].isalpha():
+            is_loose = not any(value in self.nodes or value.is_array for value in _data(op)[1:])
+            is_named = _storage(op.operands[0]) in self.drawn and self._place(op.operands[0])[:1].isalpha()
+            if is_loose or not is_named:
                 self._connect(_data(op)[:1], node, "style=dashed")  # otherwise the label is enough
             self._connect(_data(op)[1:], node)
             self.writers[_storage(op.operands[0])] = node

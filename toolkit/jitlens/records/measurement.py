@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitlens.ir.graph import Trait
-from jitlens.records import agreement, budget
+from jitlens.records import agreement, budget, uninitialized
 from jitlens.records.agreement import Difference
 from jitlens.records.replay import CannotReplay, Outcome, Replay
 
@@ -160,11 +160,16 @@ def _time(
     return times[1:] or times or [limit], outcome
 
 
-def _differences(region: Region, replay: Replay, ours: Outcome, numpys: Outcome) -> list[Difference]:
+def _differences(
+    region: Region, replay: Replay, ours: Outcome, numpys: Outcome, limit: float
+) -> list[Difference]:
     def compare(summed: float) -> list[Difference]:
-        return [d for key in ours for d in agreement.compare(key[1], ours[key], numpys[key], summed)]
+        return list(agreement.compare_all(ours, numpys, summed))
 
     found = compare(0.0)
+    if any(d.ulp > agreement.ROUNDING_ULP for d in found):
+        ours = uninitialized.ignoring(replay, ours, numpys, limit)
+        found = compare(0.0)
     if all(d.is_rounding for d in found) or not any(
         op.kind.has(Trait.REDUCTION) for op in region.traced.walk()
     ):
@@ -200,7 +205,7 @@ def _measure_region(
                 own = times if is_own else _time(replay, replay.compiled(replay.options), seconds, limit)[0]
                 replay.seconds = median(own)
             weight = max(region.seconds / replay.seconds, 1)
-        differences = [] if expected is None else _differences(region, replay, outcome, expected)
+        differences = [] if expected is None else _differences(region, replay, outcome, expected, limit)
     return RegionTiming(region, baseline, times, weight, differences, expected is None)
 
 

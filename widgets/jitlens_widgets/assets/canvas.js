@@ -23,13 +23,14 @@ class Canvas {
   }
 
   neededHeight() {
-    return this.height * Math.min(Math.max(this.element.clientWidth / this.width || 1, SMALLEST_READABLE), 1);
+    return this.height * Math.min((this.element.clientWidth - 12) / this.width, 1);
   }
 
+  /** To stay at `smallest`, a picture may run past the bottom, but never past the sides. */
   fit(smallest = 0) {
     const { clientWidth: width, clientHeight: height } = this.element;
     const whole = Math.min((width - 12) / this.width, (height - 12) / this.height, 1);
-    const scale = Math.max(whole, Math.min(smallest, Math.max((width - 12) / this.width, smallest * 0.75)));
+    const scale = Math.max(whole, Math.min(smallest, (width - 12) / this.width));
     this.place((width - this.width * scale) / 2, Math.max((height - this.height * scale) / 2, 6), scale);
   }
 

@@ -243,6 +243,9 @@ class Explorer {
   }
 
   fitCanvases() {
+    const widest = Math.max(...this.canvases.map((canvas) => canvas.width));
+    const isTooWide = this.canvases.length > 1 && widest * 0.85 * SMALLEST_READABLE > this.panel.clientWidth / 2;
+    this.find(".jl-panes")?.classList.toggle("jl-stacked", isTooWide);
     const needed = Math.max(...this.canvases.map((canvas) => canvas.neededHeight()), 0);
     this.panel.style.setProperty("--jl-needed", `${needed + 24}px`);
     this.canvases.filter((canvas) => canvas.isUntouched).forEach((canvas) => canvas.fit(SMALLEST_READABLE));

@@ -22,6 +22,7 @@ _MARKS = {
     "changed": dot.Mark("changed", ("#fff3d6", "#d9a520"), "~ "),
     "same": dot.Mark("same", dot.COLOURS["scalar"]),
 }
+_MAX_SAVED = 4  # notes of one pass
 _SIGNS = {"equal": "", "removed": "−", "added": "+"}
 
 
@@ -130,3 +131,16 @@ def variations(view: View) -> Iterator[dict[str, str]]:
         records, first = _records(view.choosing({"shown": shown}))
         for name in dict.fromkeys([first, *records]):
             yield from ({"shown": shown, "pass": name, "diff": diff} for diff in _DIFFS)
+
+
+def plain_table(view: View) -> str:
+    """For a saved notebook, which has no style sheet."""
+    rows = []
+    for record in view.region.passes:
+        said = list(
+            dict.fromkeys(f"line {note.line}: {note.text}" for note in record.rewrites + record.declined)
+        )
+        if said:
+            notes = "<br>".join(map(markup.prose, said[:_MAX_SAVED])) + "<br>…" * (len(said) > _MAX_SAVED)
+            rows.append(markup.table_row(escape(record.name), _outcome(record), markup.left(notes)))
+    return markup.table(["Pass", "Outcome", ""], rows)

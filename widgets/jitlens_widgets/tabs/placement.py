@@ -151,4 +151,6 @@ def plain_table(view: View) -> str:
             [str(step.line[1]), escape(", ".join(ops)), at, markup.prose(why)]
             for (at, why), ops in places.items()
         )
-    return markup.table(["Line", "Ops", "Device", "Why"], [markup.table_row(*row) for row in rows])
+    return markup.table(
+        ["Line", "Ops", "Device", "Why"], [markup.table_row(*map(markup.left, row)) for row in rows]
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 from collections import defaultdict
+from collections.abc import Iterator
 from html import escape
 from pathlib import PurePath
 
@@ -13,29 +14,28 @@ from pygments.lexers.python import PythonLexer
 from jitlens.records import remarks
 from jitlens.records.dot import line_class
 from jitlens.records.measurement import RegionTiming
+from jitlens.records.profile import LineTime
 from jitlens.records.work import SourceLine
 from jitlens_widgets import markup
 from jitlens_widgets.verdict import counted, duration, line_numbers, number
 from jitlens_widgets.view import View
 
-_HARMLESS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+_MAX_SAVED = 120
 _HEAD = '<span class="jl-cost">{}</span><span class="jl-cost">jitlens</span><span class="jl-line"></span>'
 _NEGLIGIBLE = 0.002  # of the time of all lines
 
 
-def _note(kind: str, title: str, text: str, remedy: str = "") -> str:
-    advice = f' <span class="jl-faint">{markup.prose(remedy)}</span>' if remedy else ""
-    return f'<div class="jl-note jl-{kind}"><b>{title}</b> {markup.sentence(text)}{advice}</div>'
-
-
-def _remarks(view: View) -> dict[SourceLine, list[str]]:
-    """What there is to say about compiled lines."""
-    notes: dict[SourceLine, list[str]] = defaultdict(list)
-    for remark in remarks.on_compiled_lines(view.trace):
-        notes[remark.line].append(_note("remark", remark.title, remark.reason, remark.remedy))
+def _notes(view: View) -> dict[SourceLine, dict[str, None]]:
+    """The HTML of what there is to say about each line."""
+    notes: dict[SourceLine, dict[str, None]] = defaultdict(dict)
     measurement = view.study.now.measurement
-    for region, why in measurement.unmeasured if measurement else ():
-        notes[region.location.file, region.location.line].append(_note("remark", "Not measured", why))
+    for remark in (
+        *remarks.on_python_lines(view.trace),
+        *remarks.on_compiled_lines(view.trace),
+        *(remarks.on_unmeasured(measurement) if measurement else ()),
+    ):
+        advice = f' <span class="jl-faint">{markup.prose(remark.remedy)}</span>' * bool(remark.remedy)
+        notes[remark.line][f"<b>{escape(remark.title)}</b> {markup.sentence(remark.reason)}{advice}"] = None
     return notes
 
 
@@ -46,7 +46,10 @@ def _gain(timings: list[RegionTiming]) -> str:
     calls, is_bound = sum(t.region.calls for t in timings), any(t.stopped for t in timings)
     where = line_numbers(range(first, max(first, last) + 1)) + f", {counted(calls, 'call')}" * (calls > 1)
     times = f"{'over ' * is_bound}{duration(numpy)} → {duration(ours)}"
-    return f'<div class="jl-gain"><span>{where}: {times} <b>{"≥ " * is_bound}{number(numpy / ours)}×</b></span></div>'
+    return (
+        f'<div class="jl-gain{" jl-none" * (numpy < ours)}">'
+        + f"<span>{where}: {times} <b>{'≥ ' * is_bound}{number(numpy / ours)}×</b></span></div>"
+    )
 
 
 def _gains(view: View) -> dict[SourceLine, str]:
@@ -119,42 +122,58 @@ def _legend(view: View) -> str:
     return markup.legend(entries, hint)
 
 
+def _shown(view: View) -> Iterator[tuple[str | None, list[tuple[SourceLine, str]]]]:
+    """Runs of lines with their text. Each has a heading, which may be empty, unless it is all that there is."""
+    touched = {line for region in view.trace.regions for line in region.lines}
+    touched |= {(line.file, line.line) for line in view.trace.python_lines}
+    files = dict.fromkeys([*(r.location.file for r in view.trace.regions), *sorted(f for f, _ in touched)])
+    for file in files:
+        lines = [line.rstrip("\n") for line in linecache.getlines(file)]
+        numbers = {n for other, n in touched if other == file}
+        title = PurePath(file).name if PurePath(file).stem.isidentifier() else "notebook cell"
+        for at, span in enumerate(
+            _spans(_statements(lines), numbers) or [range(n, n + 1) for n in sorted(numbers)]
+        ):
+            texts = [
+                ((file, n), lines[n - 1] if n <= len(lines) else "(no source)")
+                for n in span[: markup.MAX_ROWS]
+            ]
+            yield "" if at else title if len(files) > 1 else None, texts
+
+
 def draw(view: View) -> str:
-    notes, gains, costs = _remarks(view), _gains(view), _costs(view)
+    notes, gains, costs = _notes(view), _gains(view), _costs(view)
     # A line of a helper may be in several regions, and then leads to the slowest.
     by_time = sorted(enumerate(view.trace.regions), key=lambda pair: pair[1].seconds)
     compiled = {line: at for at, region in by_time for line in region.lines}
-    in_python = {(line.file, line.line): line for line in view.trace.python_lines}
-    starts = [region.location.file for region in view.trace.regions]
-    files = dict.fromkeys([*starts, *sorted(file for file, _ in (*in_python, *compiled))])
+    in_python = {(line.file, line.line) for line in view.trace.python_lines}
     rows = [markup.row("", _HEAD.format(view.study.baseline), "jl-idle jl-head")]
-    advised: set[str] = set()  # a remedy is given once
-    for file in files:
-        lines = [line.rstrip("\n") for line in linecache.getlines(file)]
-        touched = {n for other, n in (*compiled, *in_python) if other == file}
-        statements = _statements(lines)
-        harmless = {statement.lineno for statement in statements if isinstance(statement, _HARMLESS)}
-        for at, span in enumerate(_spans(statements, touched) or [range(n, n + 1) for n in sorted(touched)]):
-            if at or len(files) > 1:
-                title = PurePath(file).name if PurePath(file).stem.isidentifier() else "notebook cell"
-                title *= not at
-                rows.append(f'<div class="jl-file">{escape(title)}</div>')
-            code = markup.highlighted(lines[span.start - 1 : span.stop - 1][: markup.MAX_ROWS], PythonLexer())
-            for n, text in zip(span, code or ["(no source)"]):
-                where = file, n
-                state = "python" if where in in_python else "compiled" if where in compiled else "idle"
-                cost = costs.get(where) or f'<span class="jl-tag">{"Python" * (state == "python")}</span>'
-                region = f" region-{compiled[where]}" if where in compiled else ""
-                gutter, classes = (
-                    f'{cost}<span class="jl-line">{n}</span>',
-                    f"jl-{state} {line_class(*where)}{region}",
-                )
-                rows.append(gains.get(where, "") + markup.row(text, gutter, classes))
-                if (line := in_python.get(where)) is not None and n not in harmless:
-                    title = "Partly compiled" if where in compiled else "Ran in Python"
-                    rows.append(
-                        _note("python", title, line.reason, line.remedy * (line.remedy not in advised))
-                    )
-                    advised.add(line.remedy)
-                rows += dict.fromkeys(notes.get(where, ()))
+    for heading, lines in _shown(view):
+        if heading is not None:
+            rows.append(f'<div class="jl-file">{escape(heading)}</div>')
+        for (where, _), code in zip(lines, markup.highlighted((text for _, text in lines), PythonLexer())):
+            state = "python" if where in in_python else "compiled" if where in compiled else "idle"
+            cost = costs.get(where) or f'<span class="jl-tag">{"Python" * (state == "python")}</span>'
+            region = f" region-{compiled[where]}" if where in compiled else ""
+            gutter, classes = (
+                f'{cost}<span class="jl-line">{where[1]}</span>',
+                f"jl-{state} {line_class(*where)}{region}",
+            )
+            rows.append(gains.get(where, "") + markup.row(code, gutter, classes))
+            kind = "python" if state == "python" else "remark"
+            rows += (f'<div class="jl-note jl-{kind}">{note}</div>' for note in notes.get(where, ()))
     return markup.listing(rows) + _legend(view)
+
+
+def plain_table(view: View) -> str:
+    """For a saved notebook, which has no style sheet."""
+    notes, times = _notes(view), view.study.now.profile.lines if view.study.now.profile else {}
+    rows = []
+    for where, text in [line for _, lines in _shown(view) for line in lines][:_MAX_SAVED]:
+        time = times.get(where, LineTime())
+        numpy, ours = (duration(seconds) if seconds else "" for seconds in (time.numpy, time.compiled))
+        code = f'<code style="white-space: pre; background: none">{escape(text)}</code>'
+        text = "<br>".join([code, *notes.get(where, ())])
+        cells = numpy, "≈&nbsp;" * time.is_estimate + ours, str(where[1])
+        rows.append(markup.table_row(*(cell.replace(" ", "&nbsp;") for cell in cells), markup.left(text)))
+    return markup.table([view.study.baseline, "jitlens", "", ""], rows)
