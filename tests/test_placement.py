@@ -8,10 +8,10 @@ import pytest
 import jitlens as jl
 from jitlens import placement, settings
 from jitlens.errors import Location
-from jitlens.ir import printer, template
+from jitlens.ir import layout, printer, template
 from jitlens.ir.builder import Builder, bind
-from jitlens.ir.graph import HANDLE, RETURN, Graph, Value
-from jitlens.ops import effects
+from jitlens.ir.graph import HANDLE, INT, RETURN, Graph, Value
+from jitlens.ops import effects, numbers, views
 from jitlens.placement import devices
 
 HOST = "cpu:0"
@@ -236,6 +236,19 @@ def test_conflicting_constraints_name_both_lines(acc):
     on_host, there = h.call(2, h.inputs[0], colocated=True), h.call(5, constraint=acc, colocated=True)
     with pytest.raises(ValueError, match=rf"(?s)line 2: .*cpu:0.*line 5: .*{acc}"):
         h.run(h.call(9, on_host, there, colocated=True))
+
+
+def test_a_call_reads_a_view_and_a_computed_size_on_the_host(acc):
+    graph, seen = Graph("call"), []
+    x, n = (graph.body.add_param(Value(type)) for type in (layout.type_of_array(X), INT))
+    with Builder(graph).opened():
+        operands = [views.rearrange(x, [1, 0]), numbers.apply("add", n, 1)]
+        note = lambda device: lambda *values: seen.extend([device.name, *values]) or ()  # noqa: E731
+        effects.custom_call("note", None, operands, [], on_device=note, host_operands=(0,))
+        bind(RETURN, template=template.Literal(None))
+    with jl.counting() as counts:
+        placement.place(graph, settings.scope().options.changed({"device": acc})).run([X, 4])
+    assert (seen[0], seen[1].tolist(), seen[2]) == (acc, X.T.tolist(), 5) and not counts["transfer/count"]
 
 
 def test_a_device_that_does_not_exist_is_an_error():

@@ -148,7 +148,7 @@ class Run(Interpreter):
                 self.shown[storage] = value
         start = time.perf_counter()
         leaving: Any
-        if piece.call is not None and piece in self.plan.direct:
+        if piece.call is not None:
             leaving = None
             self._call(piece, piece.call)
         elif (leaving := self._function(piece, device)) is NotImplemented:

@@ -57,14 +57,15 @@ class Piece:
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self._remade: list[Op] = []
+        # One call is made as it stands, with no graph. Only then can its operands be on two devices.
+        is_one_call = len(ops) == 1 and kinds.is_call(ops[0]) and not ops[0].attrs.get("aliases")
+        self.call = ops[0] if is_one_call else None
         self._find_inputs()
         enclosed = set(self.inside)
         self.exits = [
             op for op in self.inside if op.kind is RETURN or op.kind is JUMP and op.target not in enclosed
         ]
         self.publishes = [op for op in self.inside if op.kind is effects.PUBLISH]
-        # One call is made as it stands. Only then can its operands be on two devices.
-        self.call = ops[0] if len(ops) == 1 and kinds.is_call(ops[0]) else None
 
     def _find_inputs(self) -> None:
         seen = set(self._defined)
@@ -76,7 +77,7 @@ class Piece:
                 self._remade.append(value.op)
             elif value not in seen and not isinstance(value, Const):
                 seen.add(value)
-                if value.op is not None and _is_remade(value):
+                if self.call is None and value.op is not None and _is_remade(value):
                     pending += [(value, True), *((v, False) for v in value.op.uses())]
                 else:
                     self.inputs.append(value)
@@ -99,7 +100,7 @@ class Piece:
                 op.kind in (effects.FREE, effects.PUBLISH) or op.kind.has(Trait.VIEW) or op in self.exits
             )
             for values, device in (kinds.data_operands(op), self.device), (kinds.host_operands(op), HOST):
-                for value in map(viewed, values if looks else ()):
+                for value in () if not looks else values if self.call else map(viewed, values):
                     if value not in self._defined and not isinstance(value, Const):
                         self.reads.setdefault((value, device), op)
         self.writes: list[Value] = []

@@ -17,7 +17,7 @@ from jitlens.placement.costs import Estimate, Model
 from jitlens.placement.devices import AUTO, HOST, named
 from jitlens.placement.execution import Observer, Run, shortcut
 from jitlens.placement.partitions import PARTITION, Cutter
-from jitlens.placement.pieces import Piece, bind_calls, viewed
+from jitlens.placement.pieces import Piece, bind_calls
 from jitlens.placement.placer import Choice, Placer
 from jitlens.placement.transfers import RECV, SEND
 
@@ -105,7 +105,6 @@ class Plan:
         for at, value in enumerate(graph.body.params):
             if kinds.is_data(value):
                 self.inputs_by_home.setdefault(graph.homes.get(at, HOST), []).append(value)
-        self.direct = {piece for piece in self.pieces if piece.call is not None and _is_direct(piece.call)}
         keeping = [op for op in graph.walk() if _may_keep_arrays(op)]
         families = {aliases.family(v) for op in keeping for v in op.operands + op.results}
         self.shown = {v for piece in self.pieces for v in piece.writes if aliases.family(v) in families}
@@ -148,7 +147,7 @@ class Plan:
             named(device).check_present()
         for piece in self.pieces:
             bind_calls(piece.inside, piece.device)
-            if piece not in self.direct:
+            if piece.call is None:
                 _ = piece.function
         self._is_prepared = True
 
@@ -221,11 +220,6 @@ class _AutoPlan(Plan):
         plan, plan.verdict = self._chosen[magnitudes]
         self._latest = plan
         return plan.run(values, observe)
-
-
-def _is_direct(call: Op) -> bool:
-    """Whether a piece of this one call can do without a graph of its own."""
-    return not call.attrs.get("aliases") and all(viewed(value) is value for value in call.operands)
 
 
 def _may_keep_arrays(op: Op) -> bool:
