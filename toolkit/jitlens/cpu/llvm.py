@@ -97,6 +97,9 @@ class Function:
         self._used = self._peak = 0
         self._aliasing = ""  # the alias metadata of the loads and stores that are being printed
         self.tidy = False  # whether it has scalar loops, which repay LLVM's optimizations
+        self.hasty = (
+            False  # whether it only launches long kernels, so that the quickest way to compile it will do
+        )
 
     def __str__(self) -> str:
         end = ["  unreachable"] if self._open else []

@@ -51,7 +51,7 @@ def host() -> Host:
             {name: False for name in features if name.startswith(("avx512", "avx10", "amx", "evex"))}
         )
     machine = llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features.flatten(), 2, "pic", "small"
+        cpu, features.flatten(), 1, "pic", "small"
     )
     is_x86 = triple.startswith("x86")
     width = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
@@ -102,7 +102,9 @@ def _optimized(module: Module) -> llvm.ModuleRef:
             ):
                 if not function.tidy:
                     passes.add_sroa_pass()
-                passes.run(parsed.get_function(function.name), builder)
+                passes.run(code := parsed.get_function(function.name), builder)
+            for attribute in ("noinline", "optnone") if function.hasty and not function.tidy else ():
+                code.add_function_attribute(attribute)
     return parsed
 
 

@@ -15,13 +15,14 @@ from jitlens.cpu.state import Exit, Slot, State, has_block
 from jitlens.ir import access, layout
 from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
-from jitlens.loops import expr, forms, lowering, python_forms
+from jitlens.loops import expr, forms, lowering, python_forms, schedule
 from jitlens.loops.expr import Expr
 from jitlens.loops.independence import Dependent, Trips
 from jitlens.ops import draws, lapack, numbers
 
 _UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
 _CALL_FUEL = 30
+_LONG_KERNEL = 50_000
 _RELEASES_GIL = 1 << 20  # multiplications
 # For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
 _LIBM = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan hypot".split()}
@@ -51,6 +52,23 @@ def _has_inner_loops(loop: Op) -> bool:
 
 def _is_scalar_code(loop: Op) -> bool:
     return any(op.kind.name in ("load", "store") for op in loop.body.ops) or not _has_inner_loops(loop)
+
+
+def _only_launches(graph: Graph) -> bool:
+    """Whether the region, and each of its loops, has a kernel that takes far longer than the code around it."""
+
+    def is_long(op: Op) -> bool:
+        if op.blocks and op.kind not in (FUSED, IF):
+            return any(map(is_long, op.body.ops))
+        is_product = op.kind.name == "matmul"
+        if not (is_product or op.kind is FUSED or access.is_kernel(op)):
+            return False
+        cost = schedule.product_cost(op) if is_product else schedule.cost(op)
+        return (cost.constant or 0) >= _LONG_KERNEL
+
+    bodies = [graph.body, *(op.body for op in graph.walk() if op.kind.has(Trait.LOOP))]
+    has_own_loops = any(op.kind.name == "scan" for op in graph.walk())
+    return not has_own_loops and all(any(map(is_long, body.ops)) for body in bodies)
 
 
 def _trip_fuel(loop: Op) -> int:
@@ -119,6 +137,7 @@ class RegionPrinter:
     def print(self) -> None:
         if self.warns:
             self.state.collect_flags(keep=False)
+        self.f.hasty = _only_launches(self.graph)
         self._block(self.graph.body, own_params=False)
 
     def _block(self, block: Block, own_params: bool = True) -> None:
