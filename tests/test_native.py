@@ -443,3 +443,41 @@ def test_a_recurrence_sees_every_store():
         return (a,)
 
     assert_same(fn, RNG.random(200), RNG.integers(0, 4, 200))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_kernels(dtype):
+    def fn(a, b, x):
+        return a * b[::-1] + x, a @ b[0], b[:, 0] @ a, (a * x).sum(), a[:, :7].sum(axis=0), a[:, ::2] - 1j
+
+    a, b = (whole_numbers(2, 37, 203) + 1j * whole_numbers(2, 37, 203)).astype(dtype)
+    assert_same(fn, a, b, whole_numbers(203, dtype=a.real.dtype))
+
+
+@pytest.mark.parametrize("channels", [1, 6, 16, 37])
+def test_rows_of_totals_stay_in_registers_and_keep_numpys_order(channels):
+    def fn(x, w):
+        return (x[..., None] * w).sum(axis=(1, 2)), (x[..., None] + w).max(axis=(0, 1, 2))
+
+    x, w = RNG.random((11, 9, 5), np.float32), RNG.random((9, 5, channels), np.float32)
+    assert_same(fn, *((x, w) if channels > 1 else (x.round(), w.round())))
+
+
+def test_large_results_go_past_the_caches(monkeypatch):
+    monkeypatch.setattr("jitlens.cpu.kernels._UNCACHED", 1000)
+    for shape in ((9, 1001), (37, 520)):
+        trace = assert_same(
+            lambda a: (a * 2, a + a[0], (a[1:] * 3).astype(np.int16), a * 1j), whole_numbers(*shape)
+        )
+        assert "nontemporal" in trace.ir("llvm")
+
+
+def test_a_column_is_threaded_with_the_rows_around_it():
+    def fn(a):
+        for k in range(3):
+            a[1:-1] = a[1:-1] * 0.5 + a[0] - k
+            a[:, 0] = a[:, 1]
+        return (a,)
+
+    trace = assert_same(fn, whole_numbers(203, 301), threads=3)
+    assert trace.ir("loops").count("threads") == 2

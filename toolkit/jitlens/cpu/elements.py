@@ -86,6 +86,7 @@ class Elements:
         self.env, self.f, self.nest, self.loops = env, env.f, nest, nest.loops or [Loop(poly(1))]
         self.inner, self.dtype = self.loops[-1], nest.target.dtype
         self.f.module.observer.source(self.f, nest.op)
+        self.streams = False  # whether vectors, which must then be aligned, go to memory past the caches
         numbers = [
             x
             for x in (nest.value, nest.factor, nest.scatter, *nest.inputs)
@@ -99,6 +100,10 @@ class Elements:
             own = self._depth(address) if address else len(self.loops) - 1 if e.op == "flag" else -1
             self.depth[e] = max([own, *(self.depth[arg] for arg in e.args)])
         self.varying = [e for e in self.order if self.depth[e] == len(self.loops) - 1]
+        leaves = [e for e in self.varying if e.op in ("load", "position")]
+        self._is_mostly_complex = self.dtype.kind == "c" and all(
+            e.op == "load" and not e.args and e.dtype == expr.part_dtypes(self.dtype)[0] for e in leaves
+        )
         self.inner_wraps = any(self._depth(w) == len(self.loops) - 1 for a in nest.addresses for w in a.wraps)
 
     def _depth(self, address: Address) -> int:
@@ -152,7 +157,7 @@ class Elements:
                     point.positions[address] = f.add(point.positions[address], jump)
         return list(found.values())
 
-    def _lane_point(self, point: Point, index: Int, width: int) -> Point:
+    def _lane_point(self, point: Point, index: Int, width: int, todo: Sequence[Expr] | None = None) -> Point:
         """The point at `index` of the innermost loop, with the varying instructions done for `width` lanes."""
         f, size = self.f, self.env.size
         positions = {}
@@ -161,7 +166,7 @@ class Elements:
             unit = width > 1 and address.base is not None and self._may_be_unit(address)
             positions[address] = f.add(at, f.mul(index, address.dtype.itemsize if unit else size(step)))
         moved = Point(positions, dict(point.values))
-        self._compute(moved, self.varying, width)
+        self._compute(moved, self.varying if todo is None else todo, width)
         return moved
 
     def _compute(self, point: Point, todo: Sequence[Expr], width: int = 1) -> None:
@@ -200,7 +205,28 @@ class Elements:
     def _pointer(self, point: Point, address: Address) -> Reg:
         return self.f.offset(self.env.data(address.base), point.positions[address])
 
+    def _lane_order(self, width: int) -> list[int] | None:
+        """With AVX2 it is cheaper to take complex numbers apart into another order than that of memory."""
+        size = expr.part_dtypes(self.dtype)[0].itemsize
+        if not self._is_mostly_complex or machine.host().vector_bytes != 32 or width * size < 32:
+            return None
+        run = 8 // size
+        return [
+            start + run * k + at
+            for start in range(0, width, 4 * run)
+            for k in (0, 2, 1, 3)
+            for at in range(run)
+        ]
+
+    def _reordered(self, value: Reg) -> Reg:
+        """From the order of memory to that of the lanes, or back."""
+        order = self._lane_order(instructions.width_of(value))
+        return value if order is None else instructions.shuffle(self.f, value, None, order)
+
     def _load(self, point: Point, e: Expr, width: int) -> Reg:
+        return self._reordered(self._fetch(point, e, width))
+
+    def _fetch(self, point: Point, e: Expr, width: int) -> Reg:
         (address, part), f, size = e.detail, self.f, e.dtype.itemsize
         start = self._pointer(point, address)
         extra = self._wide(point, e.args[0], 1) if e.args else None
@@ -241,13 +267,15 @@ class Elements:
 
     def _store(self, point: Point, values: Sequence[Reg], width: int) -> None:
         f, target, dtype = self.f, self.nest.target, expr.part_dtypes(self.dtype)[0]
+        values = [self._reordered(value) for value in values]
         start = self._pointer(point, target)
         if self.nest.scatter is not None:
             start = f.offset(start, self._wide(point, self.nest.scatter, 1))
         if width > 1 and self._may_be_unit(target):
-            return instructions.write(
-                f, instructions.interleave(f, values), dtype, start, width * len(values)
-            )
+            whole = instructions.interleave(f, values)
+            if self.streams and dtype.kind != "b" and width * self.dtype.itemsize >= 16:
+                return f.stream(whole, start, min(width * self.dtype.itemsize, 32))
+            return instructions.write(f, whole, dtype, start, width * len(values))
         step = self.env.size(target.step(self.inner))
         for lane in range(width):
             for at, value in enumerate(values):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ _CHUNKS, _SCALAR_CHUNKS, _VECTOR_CHUNKS = (
 )  # at most; fixed, so that sums do not depend on the threads
 _IN_REGISTERS = 128  # bytes of scratch that LLVM may keep out of memory altogether
 _EARLY_CHUNKS = 4
+_UNCACHED = 1 << 25  # bytes
 _RELEASES_GIL = 1_000_000
 _LONG = 16  # how many times the work that repays a thread it takes to repay sharing that work out evenly
 
@@ -100,7 +102,10 @@ def launch(host: State, op: Op) -> None:
     is_tiny = all(at_most(product(access.domain(root)), 3) for root in schedule.roots_of(op))
     env, simd = Inline(host, buffers), bool(op.attrs.get("simd")) and not is_tiny
     scratch = {base: (size * kernel.rows).constant for base, size in kernel.scratch.items()}
-    if at_most(kernel.rows * kernel.row_work, BLOCK // 4) and None not in scratch.values():
+    is_small = at_most(kernel.rows * kernel.row_work, BLOCK // 4) and not (
+        op.attrs.get("follows") and host.threads > 1
+    )
+    if is_small and None not in scratch.values():
         buffers.update(
             {
                 base: f.stack(size, 32) if size and size <= _IN_REGISTERS else f.temporary(size or 0, 64)
@@ -206,6 +211,8 @@ class _Blocked:
 
     def _block_rows(self) -> Int:
         f, first = self.f, self.kernel.nests[0]
+        if self.kernel.op.attrs.get("follows"):
+            return 16
         if first.sharing is Sharing.COLUMNS and first.split is first.loops[-1]:
             columns = f.div(schedule.WIDE // 2, f.max(self.host.size(product(first.scale)), 1))
             return f.max(f.max(columns, f.div(self.rows, 4 * self.threads)), 1)
@@ -231,6 +238,30 @@ class _Blocked:
         is_flat = estimate(self.kernel.row_work) < 8
         return self.f.min(self.block, 64 if is_flat else 8 if any(n.factor is not None for n in nests) else 1)
 
+    def _streams(self, nest: Nest) -> bool:
+        """A new result that no cache can hold need not be read into one before it is overwritten."""
+        target, nests, block, grain = nest.target, self.kernel.nests, self.block, self.grain
+        if (
+            nest.ufunc is not None
+            or target.base not in self.kernel.results
+            or not nest.loops
+            or is_transposing(nest)
+        ):
+            return False
+        *outer, inner = nest.loops
+        starts = [target.offset, *map(target.step, outer)]
+        if inner is nest.split:
+            cuts = math.gcd(block, grain) if isinstance(block, int) and isinstance(grain, int) else 1
+            starts.append(product(nest.scale) * cuts * target.dtype.itemsize)
+        return (
+            all(start.constant is not None and start.constant % 32 == 0 for start in starts)
+            and at_most(256, product([inner.extent, *nest.scale]))
+            and not any(
+                a.wraps or a.base is target.base and a is not target for n in nests for a in n.addresses
+            )
+            and at_most(_UNCACHED, product(target.base.shape) * target.dtype.itemsize)
+        )
+
     def _temporary(self, size: Int, most: int | None) -> Reg:
         if most is not None and most <= _STACK_SCRATCH // 4:
             return self.f.temporary(most, 64)
@@ -252,7 +283,7 @@ class _Blocked:
             with f.when(f.compare("sgt", cost, _RELEASES_GIL)):
                 host.release_gil()
             threads = f.min(threads_for(f, cost, least, self.threads), self.chunks)
-            is_long = f.compare("sgt", cost, f.mul(threads, _LONG * least))
+            is_long = f.compare("sgt", cost, f.mul(threads, _LONG * max(least, schedule.THREADS_PAY // 2)))
             chunks = self.chunks if self.partials else f.select(is_long, self.chunks, threads)
             f.call("void", "jl_run", code, args, self.rows, self.block, self.grain, chunks, threads, is_long)
 
@@ -328,6 +359,8 @@ class _Blocked:
             else Span(low, high, self.block if isinstance(self.block, int) else None, even)
         )
         for nest in kernel.nests:
-            NestPrinter(env, nest, _span(env, nest, rows), self.simd).print(accumulate=nest in self.partials)
+            printer = NestPrinter(env, nest, _span(env, nest, rows), self.simd)
+            printer.streams = self._streams(nest)
+            printer.print(accumulate=nest in self.partials)
         f.ret()
         return env

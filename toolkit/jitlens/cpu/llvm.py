@@ -172,6 +172,9 @@ class Function:
     def store(self, value: Int, base: Reg, at: Int = 0, align: int = 1) -> None:
         self.do(f"store {reg(value)}, {self.offset(base, at)}, align {align}{self._aliasing}")
 
+    def stream(self, value: Reg, address: Reg, align: int) -> None:
+        self.do(f"store {value}, {address}, align {align}, !nontemporal !{{i32 1}}")
+
     @contextmanager
     def accessing(self, family: int) -> Iterator[None]:
         """Tell LLVM that loads and stores of different families never touch the same memory."""

@@ -31,6 +31,7 @@ class Host:
     vector_bytes: int
     has_fma: bool
     pause: tuple[str, ...]  # the intrinsic for a spin loop, if there is one
+    stream_fence: tuple[str, ...]  # the one that orders stores past the caches, if they need it
     has_avx512: bool  # the processor, whatever the code is generated for
     registers: int  # for vectors
 
@@ -61,6 +62,7 @@ def host() -> Host:
         width,
         features.get("fma", not is_x86),
         ("llvm.x86.sse2.pause",) * is_x86,
+        ("llvm.x86.sse.sfence",) * is_x86,
         has_avx512,
         registers,
     )

@@ -66,7 +66,11 @@ class NestPrinter(Totals):
             self._call_library(point) if self.nest.value is None else self._stores([point])
         elif depth == last - 1 and is_transposing(self.nest):
             self._tiles(depth, point)
+        elif pieces := self._row_pieces(depth):
+            self._reduce_into_rows(depth, [point], pieces)
         else:
+            if pieces := self._row_pieces(depth + 1):
+                span = self._several_rows(depth, point, span, pieces)
             if depth == last - 1 and self._has_short_rows(span):
                 span = self._short_rows(depth, point, span)
             if depth == last - 1 and len(self.varying) < 12 and (span.most or _JAMMED) >= _JAMMED:
@@ -133,14 +137,11 @@ class NestPrinter(Totals):
     def _is_plain(self) -> bool:
         """Whether this is vector code that stores real numbers, with steps that are what they seem."""
         nest = self.nest
-        has_switches = any(
-            self._may_be_unit(a) and a.step(self.inner).constant is None for a in nest.addresses
-        )
         return (
             self.may_use_vectors
             and nest.ufunc is nest.scatter is None
             and nest.value is not None
-            and not has_switches
+            and not self._has_switches()
             and not any(a.wraps or a.dtype.kind == "c" for a in nest.addresses)
             and not any(e.op == "load" and e.args for e in self.varying)
         )

@@ -121,6 +121,8 @@ def _chunks(module: Module) -> None:
         start, stop = (f.mul(f.div(f.mul(grains, f.add(chunk, k)), chunks), grain) for k in (0, 1))
         with f.count(start, stop := f.min(stop, rows), block) as low:
             f.call_pointer("void", kernel, args, low, f.min(f.add(low, block), stop), chunk, thread)
+    for fence in machine.host().stream_fence:
+        f.call("void", fence)
     f.ret()
 
 

@@ -74,6 +74,10 @@ class Sweeps(Elements):
             self._may_be_unit(address) or address.step(self.inner) == -size or self._is_interleaved(address)
         )
 
+    def _has_switches(self) -> bool:
+        """Whether some step is one element or none, as it turns out at run time."""
+        return any(self._may_be_unit(a) and a.step(self.inner).constant is None for a in self.nest.addresses)
+
     def _each(self, span: Span, step: int, body: Callable[[Int], None]) -> None:
         if span.trips is not None and span.trips <= step * (
             _UNROLLED if step == 1 and len(self.varying) < 24 else 1

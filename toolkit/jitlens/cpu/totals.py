@@ -23,6 +23,7 @@ _SEGMENT, _BATCH = (
     16,
     16,
 )  # a long sum adds this many vectors in a row, then this many such sums, then goes pairwise
+_ROW_REGISTERS, _WRITTEN_OUT = 10, 80  # for totals; instructions in the loop that updates them
 _NUMPY_LANES, _NUMPY_RUN = 8, 128  # how NumPy sums a short run; doing the same gives the same bits
 
 
@@ -38,6 +39,67 @@ class Totals(Sweeps):
                 self._combine([self._load(point, e, 1) for e in old], result) if self.accumulate else result,
                 1,
             )
+
+    def _row_pieces(self, depth: int) -> list[tuple[int, int]]:
+        """If all loops from `depth` on add into one short row: the start and width of the registers that hold it."""
+        nest, span, between = self.nest, self.spans[self.inner], self.loops[depth:-1]
+        if not between or self.inner.reduced or not all(loop.reduced for loop in between) or not self.simd:
+            return []
+        if span.start != 0 or not span.trips or self._has_switches() or any(a.wraps for a in nest.addresses):
+            return []
+        pieces, start, width = [], 0, self._lanes()
+        while start < span.trips and len(pieces) <= _ROW_REGISTERS:
+            while start + width > span.trips:
+                width //= 2
+            pieces.append((start, width))
+            start += width
+        count = len(pieces) * len(expr.part_dtypes(self.dtype))
+        return pieces if count <= _ROW_REGISTERS and count * len(self.varying) <= _WRITTEN_OUT else []
+
+    def _several_rows(self, depth: int, point: Point, span: Span, pieces: list[tuple[int, int]]) -> Span:
+        """Totals of different rows do not wait for each other, and share loads. Gives the rows that are left."""
+        registers = len(pieces) * len(expr.part_dtypes(self.dtype))
+        count = min(
+            _ROW_REGISTERS // registers,
+            _WRITTEN_OUT // (registers * len(self.varying) + 1),
+            span.most or 4,
+            4,
+        )
+        count -= count == 3 and (span.trips or 1) % 3 > 0
+        if count < 2:
+            return span
+        together, rest = self._cut(span, count)
+        with self.f.count(together.start, together.stop, count) as first:
+            points = [self._advance(point, depth, self.f.add(first, k)) for k in range(count)]
+            self._reduce_into_rows(depth + 1, points, pieces)
+        return rest
+
+    def _reduce_into_rows(self, depth: int, points: list[Point], pieces: list[tuple[int, int]]) -> None:
+        f, given, old = self.f, self._given(), expr.parts(lowering.load(self.nest.target))
+        step, totals = expr.parts(self._step(given)), {}
+        for row, point in enumerate(points):
+            for start, width in pieces:
+                before = [self._load(self._lane_point(point, start, width, ()), part, width) for part in old]
+                totals[row, start, width] = [f.variable(value.type, value) for value in before]
+
+        def through(depth: int, points: list[Point]) -> None:
+            if depth < len(self.loops) - 1:
+                span = self.spans[self.loops[depth]]
+                with f.count(span.start, span.stop) as index:
+                    return through(depth + 1, [self._advance(point, depth, index) for point in points])
+            for (row, start, width), total in totals.items():
+                self._add_term(self._lane_point(points[row], start, width), given, step, total, width)
+
+        through(depth, points)
+        for (row, start, width), total in totals.items():
+            self._store(self._lane_point(points[row], start, width, ()), _get(total), width)
+
+    def _add_term(
+        self, at: Point, given: Number, step: Sequence[Expr], total: list[Variable], width: int
+    ) -> None:
+        at.values.update(zip(expr.parts(given), _get(total)))
+        self._compute(at, in_order(step), width)
+        _set(total, [self._wide(at, e, width) for e in step])
 
     def _step(self, total: Number) -> Number:
         nest = self.nest
@@ -191,10 +253,7 @@ class Totals(Sweeps):
 
         def body(points: list[Point], width: int, sums: list[list[Variable]], index: Int) -> None:
             for point, lanes in zip(points, sums):
-                at = self._lane_point(point, index, width)
-                at.values.update(zip(expr.parts(given), _get(lanes)))
-                self._compute(at, in_order(step), width)
-                _set(lanes, [self._wide(at, e, width) for e in step])
+                self._add_term(self._lane_point(point, index, width), given, step, lanes, width)
 
         widths = self._widths() if len(points) == 1 else [self._lanes() * (1 + (self.dtype.kind != "c"))]
         with self._segments(points, span) as (points, span):

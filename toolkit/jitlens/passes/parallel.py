@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from jitlens.ir import access, layout
-from jitlens.ir.alias import Aliases
+from jitlens.ir.alias import Aliases, written_by
 from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import schedule
@@ -13,7 +13,7 @@ from jitlens.loops.independence import Dependent, Trips
 from jitlens.ops import reductions
 from jitlens.passes.log import PassRecord
 
-_FEW_TRIPS = 4
+_FEW_TRIPS, _LONG_COLUMN = 4, 128
 _ALONE = 5  # how much more work it takes to pay for threads, beside a serial kernel that moves the data back
 
 
@@ -26,6 +26,8 @@ def run(graph: Graph, log: PassRecord) -> None:
                     teams.setdefault(next((n for n in teams if n <= 2 * size <= 4 * n), size), []).append(op)
             for team in teams.values():
                 _decide(team, log)
+            if block.owner is not None:
+                _follow(block, log)
     for op in graph.walk():
         if (
             op.kind is reductions.MATMUL
@@ -102,6 +104,35 @@ def _is_serial(op: Op) -> bool:
         return False
     roots = schedule.roots_of(op)
     return not _is_kernel(op) or any(schedule.rows_of(r).sharing is schedule.Sharing.SERIAL for r in roots)
+
+
+def _follow(block: Block, log: PassRecord) -> None:
+    """A column of a matrix that threads write is cheap only for the threads that have its rows in their caches."""
+    owners = {}
+    for op in (op for op in block.ops if _is_kernel(op) and op.attrs.get("threads")):
+        owners |= {access.base_of(array): op for array in written_by(op)}
+    for op in (op for op in block.ops if _is_kernel(op) and not op.attrs.get("threads")):
+        columns = [
+            v for o in op.walk() if access.is_kernel(o) for v in o.operands if v.is_array and _skips_lines(v)
+        ]
+        leader = next((owners[base] for base in map(access.base_of, columns) if base in owners), None)
+        is_by_rows = all(
+            schedule.rows_of(root).sharing is schedule.Sharing.ROWS for root in schedule.roots_of(op)
+        )
+        if (
+            leader is not None
+            and is_by_rows
+            and _elements(op) >= _LONG_COLUMN
+            and (whole := schedule.cost(leader).constant)
+        ):
+            share = access.estimate(schedule.cost(op)) / whole
+            op.attrs |= {
+                "threads": True,
+                "follows": True,
+                "threads_from": int(leader.attrs["threads_from"] * share),
+            }
+            log.declined[:] = [note for note in log.declined if note.op != op.uid]
+            log.rewrite(op, f"threaded like line {leader.location.line}, whose rows it touches")
 
 
 def _skips_lines(array: Value) -> bool:
