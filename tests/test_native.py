@@ -465,7 +465,7 @@ def test_rows_of_totals_stay_in_registers_and_keep_numpys_order(channels):
 
 def test_large_results_go_past_the_caches(monkeypatch):
     monkeypatch.setattr("jitlens.cpu.kernels._UNCACHED", 1000)
-    for shape in ((9, 1001), (37, 520)):
+    for shape in ((9, 1004), (37, 520)):
         trace = assert_same(
             lambda a: (a * 2, a + a[0], (a[1:] * 3).astype(np.int16), a * 1j), whole_numbers(*shape)
         )

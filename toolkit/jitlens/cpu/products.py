@@ -44,6 +44,8 @@ def print_product(state: State, op: Op) -> None:
     is_symmetric = access.base_of(a) is access.base_of(b) and _steps(a, out)[-2:] == _steps(b, out)[:-3:-1]
     limit = _SYMMETRIC_FROM if is_symmetric else _BLAS_FROM[machine.host().registers]
     is_thin = any(at_most(side, _THIN) for side in (*a.shape[-2:], b.shape[-1]))
+    if layout.strides(a)[-1] != out.dtype.itemsize:
+        limit //= 4
     if not op.attrs.get("simd") or at_most(limit, each) and not is_thin:
         _call_blas(state, op)
     elif is_thin or at_most(each, limit):

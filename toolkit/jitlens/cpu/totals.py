@@ -10,7 +10,7 @@ import numpy as np
 
 from jitlens.cpu import instructions, machine
 from jitlens.cpu.elements import Point, evaluate
-from jitlens.cpu.llvm import TRUE, Int, Reg, Variable
+from jitlens.cpu.llvm import FALSE, Int, Reg, Variable
 from jitlens.cpu.sweeps import Span, Sweeps
 from jitlens.ir import access
 from jitlens.ir.graph import INT, Const
@@ -24,6 +24,7 @@ _SEGMENT, _BATCH = (
     16,
 )  # a long sum adds this many vectors in a row, then this many such sums, then goes pairwise
 _ROW_REGISTERS, _WRITTEN_OUT = 10, 80  # for totals; instructions in the loop that updates them
+_SHORT_SEARCH = 128
 _NUMPY_LANES, _NUMPY_RUN = 8, 128  # how NumPy sums a short run; doing the same gives the same bits
 
 
@@ -206,18 +207,29 @@ class Totals(Sweeps):
         with f.when(f.compare("slt", span.start, span.stop)):
             first.set(self.env.size(self.inner.extent))
 
+        sizes = [e.dtype.itemsize for e in in_order([test]) if e.op == "load"]
+        lanes = machine.host().vector_bytes // max(sizes, default=8)
+
         def body(width: int, index: Int) -> None:
-            bits = f.cast(
-                "bitcast", self._wide(self._lane_point(point, index, width), test, width), f"i{width}"
-            )
-            with f.when(f.nonzero(bits), rarely=True):
-                first.set(f.add(index, f.call("i64", "llvm.cttz.i64", f.cast("zext", bits, "i64"), TRUE)))
+            bits: Int = 0
+            for at in range(0, width, lanes):
+                own = min(width, lanes)
+                truths = self._wide(self._lane_point(point, f.add(index, at), own), test, own)
+                bits = f.binary(
+                    "or",
+                    bits,
+                    f.binary("shl", f.cast("zext", f.cast("bitcast", truths, f"i{own}"), "i64"), at),
+                )
+            place = f.add(index, f.call("i64", "llvm.cttz.i64", bits, FALSE))
+            if (
+                span.most or _SHORT_SEARCH + 1
+            ) <= _SHORT_SEARCH:  # a branch would cost more than the rest of the row
+                return first.set(f.min(first.get(), f.select(f.compare("ne", bits, 0), place, first.get())))
+            with f.when(f.compare("ne", bits, 0), rarely=True):
+                first.set(place)
                 f.goto(done)
 
-        sizes = [e.dtype.itemsize for e in in_order([test]) if e.op == "load"]
-        for part, width in self._stages(
-            span, [min(2 * machine.host().vector_bytes // max(sizes, default=8), 64)]
-        ):
+        for part, width in self._stages(span, sorted({min(4 * lanes, 64), lanes}, reverse=True)):
             self._each(part, width, partial(body, width))
         f.start(done)
 
