@@ -150,6 +150,9 @@ class RegionPrinter:
                     kernels.launch(state, op)
                 else:
                     self.handlers.get(op.kind.name, self._scalar)(op)
+            if op.kind.name == "expect" and poly(op.operands[0]) == 0:
+                self._on_unreachable(op)  # the rest of this block only ever runs op by op
+                break
             for at, value in enumerate(op.results):
                 self.live[value] = None
                 if has_block(value) and not op.kind.has(Trait.VIEW) and at not in op.attrs.get("stack", ()):
