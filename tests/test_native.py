@@ -481,3 +481,21 @@ def test_a_column_is_threaded_with_the_rows_around_it():
 
     trace = assert_same(fn, whole_numbers(203, 301), threads=3)
     assert trace.ir("loops").count("threads") == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_picking_floats_without_a_branch_is_silent_about_nan(dtype):
+    def fn(a, low, high):
+        out = np.empty((len(a), 3), a.dtype)
+        for i in range(1, len(a)):
+            x = out[i - 1, 0] = min(a[i], a[i - 1])
+            if x > high:
+                x = high
+            elif x <= low:
+                x = -low
+            out[i - 1, 1], out[i - 1, 2] = x, np.maximum(a[i], x)
+        return (out[:-1],)
+
+    a = RNG.choice([np.nan, np.inf, 0.0, -1.0, 0.5, 2.0, 0.25], 300).astype(dtype)
+    with warnings.catch_warnings(action="error"):
+        assert_same(lambda a, ends: fn(a, ends[0], ends[1]), a, np.array([0.25, 1], dtype))

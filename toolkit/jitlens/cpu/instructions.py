@@ -20,6 +20,11 @@ _ROUNDING, _STRICT, _QUIET = (
 )
 _MAGIC = 1.5 * 2.0**52  # the low bits of this plus a small integer are that integer
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_QUIET_PREDICATES = {"lt": 17, "le": 18, "eq": 0, "ne": 4}  # of x86's `vcmpsd`
+_BLENDS = {
+    "double": ("llvm.x86.sse2.cmp.sd", "llvm.x86.sse41.blendvpd", 2),
+    "float": ("llvm.x86.sse.cmp.ss", "llvm.x86.sse41.blendvps", 4),
+}
 _SIGNED = {"div": "sdiv", "rem": "srem", "shr": "ashr", "lt": "slt", "le": "sle"}
 _UNSIGNED = {"div": "udiv", "rem": "urem", "shr": "lshr", "lt": "ult", "le": "ule"}
 
@@ -128,7 +133,7 @@ def emit(f: Function, e: Expr, args: Sequence[Reg], width: int = 1) -> Reg:
     """An instruction that is no leaf."""
     op, source, type = e.op, e.args[0].dtype, type_of(e.dtype, width)
     if op == "select":
-        return f.select(*args)
+        return choose(f, *args)
     if op == "convert":
         return _convert(f, args[0], source, e.dtype, width)
     if op == "bits":
@@ -153,7 +158,32 @@ def emit(f: Function, e: Expr, args: Sequence[Reg], width: int = 1) -> Reg:
     name = (_SIGNED if source.kind == "i" else _UNSIGNED).get(op, op)
     if op == "neg":
         return f.op(type, f"sub {type} zeroinitializer, {args[0].text}")
-    return f.op(type, f"{'icmp ' * (op in _FLOAT_COMPARISONS)}{name} {args[0]}, {args[1].text}")
+    result = f.op(type, f"{'icmp ' * (op in _FLOAT_COMPARISONS)}{name} {args[0]}, {args[1].text}")
+    if op in ("and", "or") and all(arg in f.reasons for arg in args):
+        f.reasons[result] = op, args
+    return result
+
+
+def choose(f: Function, condition: Reg, a: Reg, b: Reg) -> Reg:
+    """With AVX2, LLVM picks one of two floats by a branch, unless it may compare them with a signalling instruction."""
+    has_blend = a.type in _BLENDS and machine.host().vector_bytes == 32
+    mask = _mask(f, condition, a.type) if has_blend and condition in f.reasons else None
+    if mask is None:
+        return f.select(condition, a, b)
+    _, blend, width = _BLENDS[a.type]
+    return extract(f, f.call(mask.type, blend, *(assemble(f, [x], width) for x in (b, a)), mask), 0)
+
+
+def _mask(f: Function, condition: Reg, type: str) -> Reg | None:
+    (op, args), (compare, _, width) = f.reasons[condition], _BLENDS[type]
+    if op in _QUIET_PREDICATES:
+        operands = (assemble(f, [x], width) for x in args)
+        predicate = reg(_QUIET_PREDICATES[op], "i8")
+        return f.call(vector(type, width), compare, *operands, predicate) if args[0].type == type else None
+    a, b = (_mask(f, arg, type) for arg in args)
+    if a is None or b is None:
+        return None
+    return f.cast("bitcast", f.binary(op, *(f.cast("bitcast", x, "<2 x i64>") for x in (a, b))), a.type)
 
 
 def apply(f: Function, op: str, dtype: np.dtype, *args: Reg) -> Reg:
@@ -225,7 +255,9 @@ def _floating(f: Function, e: Expr, args: Sequence[Reg], width: int) -> Reg:
     if op == "neg":
         return f.op(type, f"fneg {args[0]}")
     if op in _FLOAT_COMPARISONS:
-        return constrained("fcmp", *args, Reg("metadata", f'!"{_FLOAT_COMPARISONS[op]}"'), _QUIET)
+        result = constrained("fcmp", *args, Reg("metadata", f'!"{_FLOAT_COMPARISONS[op]}"'), _QUIET)
+        f.reasons[result] = op, args
+        return result
     if op == "call" and e.detail != "sqrt":
         return f.call(type, f"llvm.{'roundeven' if e.detail == 'rint' else e.detail}.{suffix}", *args)
     if op == "fma" and not machine.host().has_fma:

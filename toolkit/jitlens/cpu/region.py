@@ -22,6 +22,9 @@ from jitlens.ops import draws, lapack, numbers
 
 _UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
 _CALL_FUEL = 30
+_HARMLESS = (
+    "less less_equal greater greater_equal negative absolute py.lt py.le py.gt py.ge py.neg py.bool".split()
+)
 _LONG_KERNEL = 50_000
 _RELEASES_GIL = 1 << 20  # multiplications
 # For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
@@ -38,6 +41,22 @@ class _Target:
 
 def _calls_a_library(op: Op) -> bool:
     return forms.is_library(op) or op.kind.name.removeprefix("py.") in (*numbers.LIBM, "pow", "draw")
+
+
+def _is_choice(op: Op) -> bool:
+    """Whether `op` is an `if` that only compares and picks numbers, floats among them."""
+    if op.kind is not IF or any(v.is_array or v.dtype.kind == "O" for v in op.results):
+        return False
+    return any(v.dtype.kind == "f" for v in op.results) and all(
+        block.ops[-1].target is op and len(block.ops) <= 4 and all(map(_is_harmless, block.ops[:-1]))
+        for block in op.blocks
+    )
+
+
+def _is_harmless(op: Op) -> bool:
+    if op.kind.name not in _HARMLESS or op.may_fail or op.result.is_array:
+        return _is_choice(op)
+    return len({v.dtype for v in op.operands}) == 1 and not forms.is_library(op)
 
 
 def _has_inner_loops(loop: Op) -> bool:
@@ -383,6 +402,8 @@ class RegionPrinter:
         return self.targets[op]
 
     def _on_scope(self, op: Op) -> None:
+        if _is_choice(op) and self.state.part(op.operands[0]) in self.f.reasons:
+            return self._choose(op)
         target = self._open(op, op.results, "join")
         if op.kind is IF:
             self.f.either(
@@ -396,6 +417,15 @@ class RegionPrinter:
             slot.define(value)
 
     _on_if = _on_call = _on_scope
+
+    def _choose(self, op: Op) -> None:
+        """Which of two floats is the greater is hard to predict, so both arms run."""
+        state, condition = self.state, self.state.part(op.operands[0])
+        for inner in (inner for block in op.blocks for inner in block.ops[:-1]):
+            self._choose(inner) if inner.blocks else self._scalar(inner)
+        for result, *given in zip(op.results, *(block.ops[-1].operands for block in op.blocks)):
+            pairs = zip(*map(state.parts, given))
+            state.scalars[result] = [instructions.choose(self.f, condition, *pair) for pair in pairs]
 
     def _on_loop(self, op: Op) -> None:
         state, f = self.state, self.f

@@ -215,11 +215,8 @@ class Totals(Sweeps):
             for at in range(0, width, lanes):
                 own = min(width, lanes)
                 truths = self._wide(self._lane_point(point, f.add(index, at), own), test, own)
-                bits = f.binary(
-                    "or",
-                    bits,
-                    f.binary("shl", f.cast("zext", f.cast("bitcast", truths, f"i{own}"), "i64"), at),
-                )
+                some = f.cast("zext", f.cast("bitcast", truths, f"i{own}"), "i64")
+                bits = f.binary("or", bits, f.binary("shl", some, at))
             place = f.add(index, f.call("i64", "llvm.cttz.i64", bits, FALSE))
             if (
                 span.most or _SHORT_SEARCH + 1
