@@ -480,7 +480,7 @@ def test_a_column_is_threaded_with_the_rows_around_it():
         return (a,)
 
     trace = assert_same(fn, whole_numbers(203, 301), threads=3)
-    assert trace.ir("loops").count("threads") == 2
+    assert trace.ir("loops").count("threads") >= 2
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -54,7 +54,8 @@ def triangle(c, a):
 def columns(a):
     for k in range(3):
         for j in range(k + 1, a.shape[1]):
-            a[:, j] -= (a[:, k] @ a[:, j]) % 3 * a[:, k]
+            if a[k, j] > -5:
+                a[:, j] -= (a[:, k] @ a[:, j]) % 3 * a[:, k]
 
 
 def flat_rows(out, a, width):
@@ -190,3 +191,61 @@ def test_a_signal_ends_a_trip_that_never_would(monkeypatch):
     finally:
         signal.signal(signal.SIGVTALRM, previous)
     assert set(out[1:9]) <= {0, 50} and not out[9:].any() and list(out) == sorted(out, reverse=True)
+
+
+def test_totals_are_carried_in_order_while_threads_compute_their_terms():
+    def fn(a, out, factor):
+        total, best, where, product = 0, -np.inf, -1, 1
+        for i in range(len(a)):
+            term = 0.0
+            for j in range(i % 7, a.shape[1]):
+                term += a[i, j] / 7 + math.sqrt(j)
+            out[i] += term
+            total += term
+            product *= factor
+            if term > best:
+                best, where = term, i
+        return total, best, where, product
+
+    calls = [(numbers(83, 40), numbers(83), factor) for factor in (1, 3)]
+    threaded(fn, *calls, (numbers(83, 40), numbers(50), 1))
+
+
+def test_a_total_that_a_trip_reads_back_keeps_the_loop_in_order():
+    def fn(a):
+        total = 0.0
+        for i in range(len(a)):
+            total += float(a[i].max())
+            a[i] -= total
+        return total
+
+    assert not is_threaded(fn, numbers(40, 400))
+
+
+def test_counts_in_inner_loops_are_added_up():
+    def fn(a, step):
+        near = far = 0
+        for i in range(len(a)):
+            for j in range(i):
+                if abs(a[i] - a[j]) < 3:
+                    near += step
+                else:
+                    far = 2 + far
+        return near, far
+
+    def reset(a):
+        count = 0
+        for i in range(len(a)):
+            for j in range(i):
+                count = count + 1 if a[i] != a[j] else 0
+        return count
+
+    def doubled(a):
+        count = 1
+        for i in range(len(a)):
+            for j in range(i):
+                count += count if a[i] + a[j] > 16 else 1
+        return count
+
+    threaded(fn, (numbers(90), 1), (numbers(90), 2**54))
+    assert not is_threaded(reset, numbers(90)) and not is_threaded(doubled, numbers(90))

@@ -214,8 +214,12 @@ class _Blocked:
         if self.kernel.op.attrs.get("follows"):
             return 16
         if first.sharing is Sharing.COLUMNS and first.split is first.loops[-1]:
-            columns = f.div(schedule.WIDE // 2, f.max(self.host.size(product(first.scale)), 1))
-            return f.max(f.max(columns, f.div(self.rows, 4 * self.threads)), 1)
+            scale = f.max(self.host.size(product(first.scale)), 1)
+            share = f.mul(f.ceil_div(self.rows, 16 * self.threads), 16)
+            columns = f.max(
+                f.min(f.div(schedule.WIDE // 2, scale), share), f.div(schedule.NARROW // 2, scale)
+            )
+            return f.max(f.max(columns, f.ceil_div(self.rows, 4 * self.threads)), 1)
         jams = any(n.target.base.is_array for n in self.partials) or any(
             n.factor is not None and len(n.loops) == 2 for n in self.kernel.nests
         )

@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from jitlens.cpu import abi, elements, instructions, kernels, products, scans
+from jitlens.cpu import abi, elements, instructions, kernels, products, scans, survey
 from jitlens.cpu.assignments import Assignments
-from jitlens.cpu.llvm import FALSE, NULL, Int, Reg, Variable, reg
+from jitlens.cpu.llvm import FALSE, NULL, Function, Int, Reg, Variable, reg
 from jitlens.cpu.recurrences import Recurrences
-from jitlens.cpu.rounds import Rounds
+from jitlens.cpu.rounds import Rounds, RoundState, term_bytes
 from jitlens.cpu.state import Exit, Slot, State, has_block
 from jitlens.ir import access, layout
 from jitlens.ir.graph import FOR, FUSED, IF, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import at_most, poly, product
-from jitlens.loops import expr, forms, lowering, python_forms, schedule
+from jitlens.loops import expr, forms, lowering, python_forms
 from jitlens.loops.expr import Expr
 from jitlens.loops.independence import Dependent, Trips
-from jitlens.ops import draws, lapack, numbers
+from jitlens.ops import draws, lapack
 
 _UNPOLLED_FUEL = 1 << 22  # an innermost loop that is provably this short is over before anybody waits for it
-_CALL_FUEL = 30
-_HARMLESS = (
-    "less less_equal greater greater_equal negative absolute py.lt py.le py.gt py.ge py.neg py.bool".split()
-)
-_LONG_KERNEL = 50_000
 _RELEASES_GIL = 1 << 20  # multiplications
 # For one float64, the C library is what NumPy's loop would call, or as close to it as NumPy's other loops are.
 _LIBM = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan hypot".split()}
@@ -37,67 +33,6 @@ class _Target:
     label: str
     slots: list[Slot]
     depth: int  # how many of the open blocks are outside it
-
-
-def _calls_a_library(op: Op) -> bool:
-    return forms.is_library(op) or op.kind.name.removeprefix("py.") in (*numbers.LIBM, "pow", "draw")
-
-
-def _is_choice(op: Op) -> bool:
-    """Whether `op` is an `if` that only compares and picks numbers, floats among them."""
-    if op.kind is not IF or any(v.is_array or v.dtype.kind == "O" for v in op.results):
-        return False
-    return any(v.dtype.kind == "f" for v in op.results) and all(
-        block.ops[-1].target is op and len(block.ops) <= 4 and all(map(_is_harmless, block.ops[:-1]))
-        for block in op.blocks
-    )
-
-
-def _is_harmless(op: Op) -> bool:
-    if op.kind.name not in _HARMLESS or op.may_fail or op.result.is_array:
-        return _is_choice(op)
-    return len({v.dtype for v in op.operands}) == 1 and not forms.is_library(op)
-
-
-def _has_inner_loops(loop: Op) -> bool:
-    return any(
-        op.kind.has(Trait.LOOP)
-        or any(v.is_array for v in op.results)
-        and not op.kind.has(Trait.VIEW)
-        or access.is_kernel(op)
-        for op in loop.body.walk()
-    )
-
-
-def _is_scalar_code(loop: Op) -> bool:
-    return any(op.kind.name in ("load", "store") for op in loop.body.ops) or not _has_inner_loops(loop)
-
-
-def _only_launches(graph: Graph) -> bool:
-    """Whether the region, and each of its loops, has a kernel that takes far longer than the code around it."""
-
-    def is_long(op: Op) -> bool:
-        if op.blocks and op.kind not in (FUSED, IF):
-            return any(map(is_long, op.body.ops))
-        is_product = op.kind.name == "matmul"
-        if not (is_product or op.kind is FUSED or access.is_kernel(op)):
-            return False
-        cost = schedule.product_cost(op) if is_product else schedule.cost(op)
-        return (cost.constant or 0) >= _LONG_KERNEL
-
-    bodies = [graph.body, *(op.body for op in graph.walk() if op.kind.has(Trait.LOOP))]
-    has_own_loops = any(op.kind.name == "scan" for op in graph.walk())
-    return not has_own_loops and all(any(map(is_long, body.ops)) for body in bodies)
-
-
-def _trip_fuel(loop: Op) -> int:
-    """Without that of inner loops, which count their own."""
-
-    def fuel(block: Block) -> int:
-        own = (op for op in block.ops if not op.kind.has(Trait.LOOP))
-        return sum(1 + _CALL_FUEL * _calls_a_library(op) + sum(map(fuel, op.blocks)) for op in own)
-
-    return fuel(loop.body)
 
 
 def raises_flags(op: Op) -> bool:
@@ -122,6 +57,7 @@ class RegionPrinter:
         self.targets: dict[Op, _Target] = {}
         self.owned: list[dict[Value, Reg]] = []  # by open block: the memory that it has to give back
         self.assignments = Assignments(state)
+        self.left_out: set[Op] = set()
         self.recurrences = Recurrences(state)
         self.live: dict[Value, None] = {}
         self.position: dict[Op, int] = {}
@@ -156,14 +92,14 @@ class RegionPrinter:
     def print(self) -> None:
         if self.warns:
             self.state.collect_flags(keep=False)
-        self.f.hasty = _only_launches(self.graph)
+        self.f.hasty = survey.only_launches(self.graph)
         self._block(self.graph.body, own_params=False)
 
     def _block(self, block: Block, own_params: bool = True) -> None:
         state, outer_live, ignored = self.state, self.live, self.state.ignored
         self.live = {**outer_live, **dict.fromkeys(block.params)}
         self.owned.append({v: state.block(v) for v in block.params if has_block(v) and own_params})
-        for op in block.ops:
+        for op in (op for op in block.ops if op not in self.left_out):
             with self.f.statement(), self._observed(op):
                 if op.kind is FUSED or access.is_kernel(op):
                     kernels.launch(state, op)
@@ -210,7 +146,7 @@ class RegionPrinter:
         if (
             self.warns
             and op.result.dtype.kind in "fc"
-            and op.kind.name not in ("py.float", "py.neg", "py.complex", "py.fabs")
+            and op.kind.name not in ("py.float", "py.neg", "py.complex", "py.fabs", "py.sqrt")
         ):
             # Python's own floats give no warnings, so what this op has just raised is taken back.
             for part in expr.parts(form.value):
@@ -273,8 +209,7 @@ class RegionPrinter:
         address = self.state.address(array, position)
         self.recurrences.note_store(op, address)
         with self.f.accessing(self.state.aliases.family(array).id):
-            for at, (part, dtype) in enumerate(zip(self.state.parts(value), expr.part_dtypes(array.dtype))):
-                instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
+            self.state.write_scalar(value, address)
 
     def _on_view(self, op: Op) -> None:
         """A view costs nothing here: its users add its offset to their addresses."""
@@ -348,7 +283,7 @@ class RegionPrinter:
         failed = f.nonzero(f.call("i32", "fetestexcept", reg(abi.FP_FLAGS["invalid"], "i32")))
         state.collect_flags(keep=False)
         self._resume_if(failed, op)  # NumPy runs it again, and raises its own error
-        state.spend(f.add(work, 20 * _CALL_FUEL))
+        state.spend(f.add(work, 20 * survey.CALL_FUEL))
 
     def _on_custom_call(self, op: Op) -> None:
         state, f = self.state, self.f
@@ -402,7 +337,7 @@ class RegionPrinter:
         return self.targets[op]
 
     def _on_scope(self, op: Op) -> None:
-        if _is_choice(op) and self.state.part(op.operands[0]) in self.f.reasons:
+        if survey.is_choice(op) and self.state.part(op.operands[0]) in self.f.reasons:
             return self._choose(op)
         target = self._open(op, op.results, "join")
         if op.kind is IF:
@@ -432,8 +367,8 @@ class RegionPrinter:
         target, head, done = self._open(op, op.carried, "next"), f.label("trip"), f.label("done")
         for slot, value in zip(target.slots, op.operands[op.first_carried :]):
             slot.put(value)
-        weight, polls, rounds = _trip_fuel(op), True, self._rounds(op)
-        f.tidy |= _is_scalar_code(op)
+        weight, polls, rounds = survey.trip_fuel(op), True, self._rounds(op)
+        f.tidy |= survey.is_scalar_code(op)
         if op.kind is FOR:
             start, stop, step = op.operands[:3]
             index = f.variable("i64", state.part(start))
@@ -442,7 +377,7 @@ class RegionPrinter:
             f.leave_if(f.negate(self._in_range(op, state.part(start))), done)
             span = (poly(stop) - start) * (1 if at_most(1, step) else -1)
             is_short = poly(step).constant is not None and at_most(span * weight, _UNPOLLED_FUEL)
-            polls = rounds is not None or _has_inner_loops(op) or not is_short
+            polls = rounds is not None or survey.has_inner_loops(op) or not is_short
             if not polls:
                 state.spend(f.mul(state.size(span), weight))
         f.start(head)
@@ -460,9 +395,8 @@ class RegionPrinter:
         if op.kind is FOR:
             self._advance(op, index, done)
             if rounds is not None:
-                rounds.offer(
-                    index, lambda own, start, stop: _TripPrinter(own, self.graph).trips(op, start, stop)
-                )
+                carried = [variable for slot in target.slots for variable in slot.variables]
+                rounds.offer(index, carried, _Trips(self.graph, rounds.trips))
                 f.leave_if(f.negate(self._in_range(op, index.get())), done)
         f.goto(head)
         f.start(done)
@@ -497,19 +431,64 @@ class RegionPrinter:
         f.start(onward)
 
 
-class _TripPrinter(RegionPrinter):
-    """Prints a loop's body for threads. The loop itself repeats a trip to assign the variables."""
+@dataclass
+class _Trips:
+    graph: Graph
+    trips: Trips
 
-    def trips(self, loop: Op, start: Int, stop: Int) -> None:
-        state, f = self.state, self.f
-        f.tidy |= _is_scalar_code(loop)
-        with f.count(start, stop, state.size(loop.operands[2])) as index:
-            state.scalars[loop.body.params[0]] = [index]
-            target = self._open(loop, [], "next")
-            self._block(loop.body)
-            f.start(target.label)
-            state.spend(_trip_fuel(loop))
+    def _places(self, f: Function, terms: Reg, start: Int, index: Reg) -> list[tuple[Value, Reg]]:
+        first = f.offset(terms, f.mul(f.div(f.sub(index, start), self.trips.step), term_bytes(self.trips)))
+        offsets = accumulate((max(v.dtype.itemsize, 8) for v in self.trips.terms), initial=0)
+        return [(value, f.offset(first, at)) for value, at in zip(self.trips.terms, offsets)]
+
+    def threaded(self, state: RoundState, start: Int, stop: Int, terms: Reg) -> None:
+        f, loop, printer = state.f, self.trips.loop, _TripPrinter(state, self.graph, self.trips.in_order)
+        f.tidy |= survey.is_scalar_code(loop)
+        with f.count(start, stop, self.trips.step) as index:
+            state.scalars.update(dict.fromkeys(self.trips.counts, [reg(0)]))
+            printer.trip(loop, index, [])
+            for value, place in self._places(f, terms, start, index):
+                state.write_scalar(value, place)
+            state.spend(survey.trip_fuel(loop))
             state.poll(loop)
+
+    def in_order(self, state: RoundState, start: Int, stop: Int, terms: Reg, carried: Reg) -> None:
+        f, loop = state.f, self.trips.loop
+        printer = _TripPrinter(state, self.graph, set(loop.body.ops[:-1]) - self.trips.in_order)
+        slots = [Slot(state, value) for value in loop.carried]
+        variables = [variable for slot in slots for variable in slot.variables]
+        for at, variable in enumerate(variables):
+            variable.set(f.load(variable.type, carried, 8 * at))
+        with f.count(start, stop, self.trips.step) as index:
+            for value, place in self._places(f, terms, start, index):
+                state.read_scalar(value, place)
+            for value, slot, term in zip(loop.carried, slots, loop.body.ops[-1].operands):
+                if value in self.trips.counts and term is not value:
+                    pair = f.call(
+                        "{i64, i1}", "llvm.sadd.with.overflow.i64", slot.variables[0].get(), state.part(term)
+                    )
+                    with f.when(f.op("i1", f"extractvalue {pair}, 1"), rarely=True):
+                        state.leave(None, NULL)
+                    state.scalars[term] = [f.op("i64", f"extractvalue {pair}, 0")]
+            printer.trip(loop, index, slots)
+        for at, variable in enumerate(variables):
+            f.store(variable.get(), carried, 8 * at)
+
+
+class _TripPrinter(RegionPrinter):
+    """Prints a part of a loop's body for a round. The loop itself repeats a trip to assign the variables."""
+
+    def __init__(self, state: RoundState, graph: Graph, left_out: set[Op]) -> None:
+        super().__init__(state, graph)
+        self.left_out = left_out
+
+    def trip(self, loop: Op, index: Reg, slots: list[Slot]) -> None:
+        self.state.scalars[loop.body.params[0]] = [index]
+        for slot, value in zip(slots, loop.carried):
+            slot.define(value)
+        self.targets[loop] = _Target(self.f.label("next"), slots, 0)
+        self._block(loop.body)
+        self.f.start(self.targets[loop].label)
 
     def _observed(self, op: Op) -> AbstractContextManager[None]:
         return nullcontext()

@@ -3,19 +3,20 @@
 The loop starts as usual, and its first trips show what a trip costs. Where that pays, a *round* of trips then goes to
 the threads, the loop takes up again behind it, and so on. No trip raises an error on a thread. If one would, or if the
 round takes so long that Ctrl-C would have to wait, what the round has written is put back, and the loop itself gets
-there in order.
+there in order. Where the loop carries a total, the threads only store its terms, which are then taken in order.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol
 
 from jitlens.cpu import buffers, kernels
-from jitlens.cpu.llvm import FALSE, NULL, Function, Int, Reg
+from jitlens.cpu.llvm import FALSE, NULL, Function, Int, Reg, Variable
 from jitlens.cpu.nests import NestPrinter
 from jitlens.cpu.pool import KERNEL_PARAMS
 from jitlens.cpu.state import Buffer, Exit, State
@@ -104,6 +105,18 @@ class _Saved:
     data: Reg
 
 
+class TripPrinter(Protocol):
+    def threaded(self, state: RoundState, start: Int, stop: Int, terms: Reg) -> None:
+        """Print the trips from index `start` on, without their ops in order. `terms` is where the first one's go."""
+
+    def in_order(self, state: RoundState, start: Int, stop: Int, terms: Reg, carried: Reg) -> None:
+        """Print those ops, which update the words at `carried`."""
+
+
+def term_bytes(trips: Trips) -> int:
+    return sum(max(v.dtype.itemsize, 8) for v in trips.terms)
+
+
 class Rounds:
     def __init__(self, state: State, graph: Graph, trips: Trips, warns: bool) -> None:
         """To be made just before the loop."""
@@ -130,8 +143,9 @@ class Rounds:
             v.is_array and family(v) is family(array) for v in (*self.graph.body.params, *shown, *results)
         )
 
-    def offer(self, index: Any, print_trips: Callable[[RoundState, Int, Int], None]) -> None:
-        """After a trip, with `index` in range. Moves `index` past the trips that threads have run."""
+    def offer(self, index: Variable, carried: list[Variable], printer: TripPrinter) -> None:
+        """After a trip, with `index` in range. Moves `index` and `carried` past the trips that threads have run."""
+        self.carried, self.printer = carried, printer
         f, state, step = self.f, self.state, self.trips.step
         with f.when(f.compare("sgt", spent := f.sub(state.work(), self.mark.get()), _SAMPLE), rarely=True):
             first = index.get()
@@ -139,7 +153,7 @@ class Rounds:
             left = f.ceil_div(f.sub(state.part(self.loop.operands[1]), first), step)
             count = self._count(first, each, left)
             with f.when(self._pays(count, each)), f.statement():
-                index.set(f.add(first, f.mul(self._run(first, count, each, print_trips), step)))
+                index.set(f.add(first, f.mul(self._run(first, count, each), step)))
             self.mark.set(state.work())
             self.since.set(index.get())
         state.uses_threads = True
@@ -147,7 +161,7 @@ class Rounds:
     def _saved_bytes(self) -> Int:
         """For each trip."""
         sizes = (product(self._box(s, poly(1))) * s.base.dtype.itemsize for s in self.to_save)
-        return self.state.size(sum(sizes, ZERO))
+        return self.state.size(sum(sizes, poly(term_bytes(self.trips))))
 
     def _box(self, slab: Slab, count: Poly) -> list[Poly]:
         along = slab.slope * self.trips.step * count
@@ -162,7 +176,7 @@ class Rounds:
         if not self.is_uniform:  # later trips may take far longer than those so far
             done = f.div(f.sub(first, self.state.part(self.loop.operands[0])), self.trips.step)
             count = f.min(count, f.max(f.max(f.mul(done, 2), f.div(_SHORT_ROUND, each)), 4 * threads))
-        if self.to_save:
+        if self.to_save or self.trips.terms:
             count = f.min(count, f.div(_SAVED_BYTES * threads, f.max(self._saved_bytes(), 1)))
         # The last trip assigns the variables. Where it cannot fail, it need not be tried on a thread first.
         left = f.sub(left, int(self.trips.publishes and not self.trips.may_fail))
@@ -182,9 +196,7 @@ class Rounds:
         ]
         return reduce(partial(f.binary, "and"), conditions)
 
-    def _run(
-        self, first: Reg, count: Int, each: Int, print_trips: Callable[[RoundState, Int, Int], None]
-    ) -> Int:
+    def _run(self, first: Reg, count: Int, each: Int) -> Int:
         """Gives how many trips are done."""
         f, state = self.f, self.state
         saved = [self._make_room(slab, count) for slab in self.to_save]
@@ -192,7 +204,19 @@ class Rounds:
             state.collect_flags()
         state.release_gil()  # an allocation on a thread takes it while `tracemalloc` is on
         shared = f.words([0, f.add(started := _now(f), _DEADLINE)], 64)
-        code, args = self._function(first, shared, saved, print_trips)
+        size = term_bytes(self.trips)
+        block, terms = state.allocate_bytes(f.mul(count, size), self.loop) if size else (NULL, NULL)
+        with self._function(first, shared) as (own, low, high, start, stop):
+            for copy in saved:
+                self._copy(
+                    own, copy, own.captures.of(copy.data), own.captures.of(first), low, high, restore=False
+                )
+            if self.can_stop:
+                own.stop_if_due()
+            self.printer.threaded(
+                own, start, stop, own.f.offset(own.captures.of(terms), own.f.mul(low, size))
+            )
+        code, args = Reg("ptr", f"@{own.f.name}"), f.words(own.captures.values, 64)
         is_columns = any(
             s.axis == layout.fastest_axis(s.base.array) and len(s.fixed) + 1 < s.base.ndim
             for s in self.trips.slabs
@@ -205,12 +229,37 @@ class Rounds:
         chunks = f.select(helps, f.min(pieces, grains), threads)
         f.call("void", "jl_run", code, args, count, count, grain, chunks, threads, helps)
         state.spend(f.mul(f.sub(_now(f), started), _FUEL_PER_NANOSECOND))
-        done = self._settle(first, count, f.nonzero(f.load("i64", shared, _FAILED)), saved)
-        for copy in saved:
-            state.count_use(copy.block, -1)
+        # A loop that assigns variables repeats the round's last trip, which is then known to succeed.
+        kept = f.sub(count, int(self.trips.publishes and self.trips.may_fail))
+        if self.carried:
+            self._carry(first, count, kept, shared, terms)
+        done = self._settle(first, count, kept, f.nonzero(f.load("i64", shared, _FAILED)), saved)
+        for held in (block, *(copy.block for copy in saved)):
+            state.count_use(held, -1)
         return done
 
-    def _settle(self, first: Reg, count: Int, failed: Reg, saved: list[_Saved]) -> Int:
+    def _carry(self, first: Reg, count: Int, kept: Int, shared: Reg, terms: Reg) -> None:
+        f, size = self.f, term_bytes(self.trips)
+        words, spare = (f.words([variable.get() for variable in self.carried]) for _ in range(2))
+        with self._function(first, shared) as (own, low, _, start, stop):
+            place = own.f.offset(own.captures.of(terms), own.f.mul(low, size))
+            self.printer.in_order(own, start, stop, place, own.f.cast("inttoptr", own.f.params[3], "ptr"))
+        args = f.words(own.captures.values)
+
+        def has_succeeded() -> Reg:
+            return f.compare("eq", f.load("i64", shared, _FAILED), 0)
+
+        with f.when(has_succeeded()):
+            f.call("void", own.f.name, args, 0, kept, f.cast("ptrtoint", words, "i64"), 0)
+            f.call("ptr", "memcpy", spare, words, 8 * len(self.carried))
+            f.call(
+                "void", own.f.name, args, kept, count, f.cast("ptrtoint", spare, "i64"), 0
+            )  # only to see it succeed
+        with f.when(has_succeeded()):
+            for at, variable in enumerate(self.carried):
+                variable.set(f.load(variable.type, words, 8 * at))
+
+    def _settle(self, first: Reg, count: Int, kept: Int, failed: Reg, saved: list[_Saved]) -> Int:
         f, state = self.f, self.state
         with f.when(failed, rarely=True):
             if self.can_stop:
@@ -219,8 +268,7 @@ class Rounds:
             else:
                 state.hold_gil()
                 state.leave(Exit(self.loop, "error"), state.literal(MemoryError))
-        # A loop that assigns variables repeats the round's last trip, which is now known to succeed.
-        done = f.select(failed, 0, f.sub(count, int(self.trips.publishes and self.trips.may_fail)))
+        done = f.select(failed, 0, kept)
         with f.when(f.compare("slt", done, count)):
             for copy in saved:
                 self._copy(state, copy, copy.data, first, done, count, restore=True)
@@ -270,26 +318,17 @@ class Rounds:
         lowering.collapse(nest)
         NestPrinter(kernels.Inline(state, {copy.base: data}), nest, None, not restore).print()
 
-    def _function(
-        self,
-        first: Reg,
-        shared: Reg,
-        saved: list[_Saved],
-        print_trips: Callable[[RoundState, Int, Int], None],
-    ) -> tuple[Reg, Reg]:
+    @contextmanager
+    def _function(self, first: Reg, shared: Reg) -> Iterator[tuple[RoundState, Reg, Reg, Int, Int]]:
+        """Gives its state, the trips of the round that it is to run, and the indices that those start and stop at."""
         module, step = self.f.module, self.trips.step
         f = module.function(f"trips{len(module.functions)}", "void", KERNEL_PARAMS, "internal")
         state, (_, low, high, _, _) = RoundState(f, self.graph, self.state, shared, self.can_stop), f.params
         state.begin()
         start = state.captures.of(first)
-        for copy in saved:
-            self._copy(state, copy, state.captures.of(copy.data), start, low, high, restore=False)
-        if self.can_stop:
-            state.stop_if_due()
-        print_trips(state, f.add(start, f.mul(low, step)), f.add(start, f.mul(high, step)))
+        yield state, low, high, f.add(start, f.mul(low, step)), f.add(start, f.mul(high, step))
         f.start(state.end)
         with f.when(f.nonzero(flags := state.flags.get()), rarely=True):
             f.call("i32", "feraiseexcept", flags)
         f.call("void", "jl_finish", state.frame)
         f.ret()
-        return Reg("ptr", f"@{f.name}"), self.f.words(state.captures.values, 64)

@@ -134,6 +134,10 @@ class State:
             instructions.read(self.f, d, address, at=at * d.itemsize) for at, d in enumerate(dtypes)
         ]
 
+    def write_scalar(self, value: Value, address: Reg) -> None:
+        for at, (part, dtype) in enumerate(zip(self.parts(value), expr.part_dtypes(value.dtype))):
+            instructions.write(self.f, part, dtype, address, at=at * dtype.itemsize)
+
     def allocate_bytes(
         self, size: Int, op: Op, *, snug: bool = False, zeros: bool = False
     ) -> tuple[Reg, Reg]:

@@ -48,7 +48,8 @@ class Totals(Sweeps):
             return []
         if span.start != 0 or not span.trips or self._has_switches() or any(a.wraps for a in nest.addresses):
             return []
-        pieces, start, width = [], 0, self._lanes()
+        pieces: list[tuple[int, int]] = []
+        start, width = 0, self._lanes()
         while start < span.trips and len(pieces) <= _ROW_REGISTERS:
             while start + width > span.trips:
                 width //= 2

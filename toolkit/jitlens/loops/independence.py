@@ -8,7 +8,7 @@ from typing import Any
 from jitlens.ir import access
 from jitlens.ir.access import Counter, Index
 from jitlens.ir.alias import Aliases, is_borrowed
-from jitlens.ir.graph import FOR, IF, LOOP, RAISE, Op, Trait, Value, free_values
+from jitlens.ir.graph import FOR, IF, INT, LOOP, RAISE, Op, Scalar, Trait, Value, free_values, leaves_early
 from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
 from jitlens.ops import effects, memory
 
@@ -37,7 +37,7 @@ class Slab:
 
 
 class Trips:
-    """Raises `Dependent` unless the trips are independent."""
+    """Raises `Dependent` unless the trips are independent, but for some scalar ops that can follow them in order."""
 
     def __init__(self, loop: Op, aliases: Aliases) -> None:
         self.loop, self.aliases, self.index = loop, aliases, loop.body.params[0]
@@ -45,14 +45,13 @@ class Trips:
         self.ops = list(loop.body.walk())
         self.inside = {self.index, *(v for op in self.ops for v in op.defined())}
         self._check_control()
+        self.counts = [value for value in loop.carried if self._only_counts(value)]
+        self.in_order, self.terms = self._split()
         self.publishes = any(op.kind is effects.PUBLISH for op in self.ops)
         self.may_fail = any(op.may_fail or op.kind.name == "lapack" for op in self.ops)
         self.slabs = self._slabs()
 
     def _check_control(self) -> None:
-        if self.loop.carried:
-            name = next((f"`{v.name}`" for v in self.loop.carried if v.name), "a value")
-            raise Dependent(f"each trip hands {name} to the next")
         if self.step < 1:
             raise Dependent("it does not count upwards by a constant step")
         targets = {self.loop, *self.ops}
@@ -64,6 +63,56 @@ class Trips:
                 raise Dependent("it may end early")
             elif op.kind.name == "custom_call" or op.kind.has(Trait.EFFECT) and op.kind is not RAISE:
                 raise Dependent(f"line {op.location.line} has an effect that must keep its order")
+
+    def _only_counts(self, carried: Value) -> bool:
+        """Whether the loop only ever adds to this Python integer, so that each trip can count from zero."""
+        passes = [(op.operands, op.target.slots) for op in self.ops if op.target is not None]
+        for loop in (op for op in self.ops if op.kind.has(Trait.LOOP)):
+            passes += [(loop.operands[loop.first_carried :], loop.carried), (loop.carried, loop.results)]
+        flows = [flow for given, slots in passes for flow in zip(given, slots)]
+        flows += [(v, op.result) for op in self.ops if op.kind.name == "py.add" for v in op.operands]
+        family, size = {carried}, 0
+        while size < (size := len(family)):
+            family |= {slot for value, slot in flows if value in family}
+        for op in self.ops:
+            uses = (
+                op.operands[: op.first_carried] if op.kind.has(Trait.LOOP) else [] if op.target else op.uses()
+            )
+            allowed = len(uses) if op.kind is effects.PUBLISH else op.kind.name == "py.add"
+            if sum(value in family for value in uses) > allowed:
+                return False
+        is_closed = all(
+            value in family for given, slots in passes for value, slot in zip(given, slots) if slot in family
+        )
+        return (
+            is_closed
+            and all(v.type == INT for v in family)
+            and family.intersection(self.loop.carried) == {carried}
+        )
+
+    def _split(self) -> tuple[set[Op], list[Value]]:
+        """The ops that need what the loop carries, such as a total, and the terms that the other ops give them."""
+        *ops, last = self.loop.body.ops
+        carried, in_order, used = set(self.loop.carried) - set(self.counts), set(), list(last.uses())
+        is_plain = last.target is self.loop and all(isinstance(v.type, Scalar) for v in carried)
+        for op in ops if carried else ():
+            if op.kind is not effects.PUBLISH and not carried.isdisjoint(needs := free_values(op)):
+                in_order.add(op)
+                carried.update(op.results)
+                used += needs
+                is_plain &= not leaves_early(op) and all(
+                    not o.kind.has(Trait.LOOP)
+                    and all(isinstance(v.type, Scalar) for v in (*o.operands, *o.results))
+                    for o in op.walk()
+                )
+        if not self.loop.carried:
+            return in_order, []
+        if not is_plain or sum(op.target is self.loop for op in self.ops) > 1:
+            name = next((f"`{v.name}`" for v in self.loop.carried if v.name), "a value")
+            raise Dependent(f"each trip hands {name} to the next")
+        return in_order, [
+            v for v in dict.fromkeys(used) if v in self.inside and v not in carried and v is not self.index
+        ]
 
     def _always_runs(self, op: Op) -> bool:
         """Whether the last trip is sure to get to `op`, so that it overrides what other trips assigned there."""

@@ -20,7 +20,8 @@ THREADS_PAY = 120_000
 FUEL = 4  # the cost of one scalar op, in which loops count their work
 ROUND_PAYS = 60_000  # the fuel from which a loop's trips repay threads
 _LIBRARY_CALL, _DIVISION, _MEMORY, _GATHER = 40, 6, 2, 6
-WIDE = 2048  # columns that are worth a thread of their own
+WIDE = 2048  # columns in a block
+NARROW = 128  # the fewest columns that two threads share
 LAZY_ZEROS = 1 << 22  # bytes
 
 
@@ -95,7 +96,7 @@ def rows_of(op: Op) -> Rows:
     outputs = estimate(product(counter.extent for counter in kept))
     if not keeps_order and (not kept or (outputs <= 16 * WIDE and estimate(loops[0].extent) >= 64)):
         return Rows(counters, loops, loops[0], Sharing.PARTIAL)
-    if kept and (kept[0] is not loops[-1] or outputs >= WIDE):
+    if kept and (kept[0] is not loops[-1] or outputs >= NARROW):
         return Rows(counters, loops, kept[0], Sharing.COLUMNS)
     return Rows(counters, loops, None, Sharing.SERIAL)
 

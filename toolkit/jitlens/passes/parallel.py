@@ -10,7 +10,7 @@ from jitlens.ir.graph import FOR, FUSED, LOOP, Block, Graph, Op, Trait, Value
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import schedule
 from jitlens.loops.independence import Dependent, Trips
-from jitlens.ops import reductions
+from jitlens.ops import numbers, reductions
 from jitlens.passes.log import PassRecord
 
 _FEW_TRIPS, _LONG_COLUMN = 4, 128
@@ -49,7 +49,8 @@ def _thread_loops(block: Block, aliases: Aliases, log: PassRecord) -> None:
             and _trips(op) >= _FEW_TRIPS
         ):
             try:
-                Trips(op, aliases)
+                if 4 * sum(map(_likely_cost, Trips(op, aliases).in_order)) * _trips(op) > _likely_cost(op):
+                    raise Dependent("most of its work needs what the trip before hands on")
             except Dependent as reason:
                 log.decline(op, f"the loop is not threaded: {reason}")
             else:
@@ -60,16 +61,18 @@ def _thread_loops(block: Block, aliases: Aliases, log: PassRecord) -> None:
             _thread_loops(inner, aliases, log)
 
 
-def _likely(size: Poly) -> int:
+def _likely(size: Poly, otherwise: int = 1000) -> int:
     """A size that depends on a loop's index is taken to be half of its bound."""
     if size.constant is not None:
         return size.constant
-    return next((bound // 2 for bound in (8, 32, 128, 512) if at_most(size, bound)), 1000)
+    return next((bound // 2 for bound in (8, 32, 128, 512) if at_most(size, bound)), otherwise)
 
 
 def _trips(loop: Op) -> int:
     start, stop, step = map(poly, loop.operands[:3])
-    return _likely(start - stop if at_most(step, 0) else stop - start) // abs(step.constant or 1)
+    is_outermost = not any(op.kind.has(Trait.LOOP) for op in loop.ancestors())
+    span = start - stop if at_most(step, 0) else stop - start
+    return _likely(span, 10_000 if is_outermost else 1000) // abs(step.constant or 1)
 
 
 def _likely_cost(op: Op) -> int:
@@ -80,8 +83,9 @@ def _likely_cost(op: Op) -> int:
         )
     if op.kind is reductions.MATMUL:
         return _likely(schedule.product_cost(op))
+    is_call = op.kind.name.removeprefix("py.") in numbers.LIBM
     trips = _trips(op) if op.kind is FOR else 100 if op.kind is LOOP else 1
-    own = _elements(op) * schedule.FUEL + 2 * schedule.FUEL * schedule.weight(op)
+    own = _elements(op) * schedule.FUEL + 2 * schedule.FUEL * (20 if is_call else schedule.weight(op))
     return own + trips * sum(_likely_cost(inner) for block in op.blocks for inner in block.ops)
 
 
@@ -108,7 +112,7 @@ def _is_serial(op: Op) -> bool:
 
 def _follow(block: Block, log: PassRecord) -> None:
     """A column of a matrix that threads write is cheap only for the threads that have its rows in their caches."""
-    owners = {}
+    owners: dict[Value, Op] = {}
     for op in (op for op in block.ops if _is_kernel(op) and op.attrs.get("threads")):
         owners |= {access.base_of(array): op for array in written_by(op)}
     for op in (op for op in block.ops if _is_kernel(op) and not op.attrs.get("threads")):
