@@ -404,7 +404,7 @@ def test_vectors_of_integers_divide_and_convert_exactly(dtype):
     a[:2000] >>= info.bits // 3
     b = np.where(b == -1, 5, b >> RNG.integers(0, info.bits, 4001).astype(dtype)) | 2
     b[:1000] = b[:1000] % 100 + 2
-    b[-1] = 7
+    b[(a == info.min) | (np.arange(4001) == 4000)] = 7
     a[-2:], a[:500] = (info.max, info.min), a[:500] // b[:500] * b[:500]
     assert_same(lambda a, b: (a // b, a % b, np.fmod(a, b), a * 1.0, (a * 0.3).astype(np.int64)), a, b)
 

@@ -13,18 +13,14 @@ import numpy as np
 
 from jitlens.cpu import abi, machine
 from jitlens.cpu.llvm import Function, Int, Reg, reg, vector
-from jitlens.loops.expr import F32, F64, I32, I64, Expr
+from jitlens.loops.expr import BOOL, F32, F64, I32, I64, Expr
 
 _ROUNDING, _STRICT, _QUIET = (
     Reg("metadata", f'!"{text}"') for text in ("round.tonearest", "fpexcept.strict", "fpexcept.ignore")
 )
 _MAGIC = 1.5 * 2.0**52  # the low bits of this plus a small integer are that integer
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
-_QUIET_PREDICATES = {"lt": 17, "le": 18, "eq": 0, "ne": 4}  # of x86's `vcmpsd`
-_BLENDS = {
-    "double": ("llvm.x86.sse2.cmp.sd", "llvm.x86.sse41.blendvpd", 2),
-    "float": ("llvm.x86.sse.cmp.ss", "llvm.x86.sse41.blendvps", 4),
-}
+_BLEND_WIDTHS = {"double": 2, "float": 4}
 _SIGNED = {"div": "sdiv", "rem": "srem", "shr": "ashr", "lt": "slt", "le": "sle"}
 _UNSIGNED = {"div": "udiv", "rem": "urem", "shr": "lshr", "lt": "ult", "le": "ule"}
 
@@ -165,30 +161,34 @@ def emit(f: Function, e: Expr, args: Sequence[Reg], width: int = 1) -> Reg:
 
 
 def choose(f: Function, condition: Reg, a: Reg, b: Reg) -> Reg:
-    """With AVX2, LLVM picks one of two floats by a branch, unless it may compare them with a signalling instruction."""
-    has_blend = a.type in _BLENDS and machine.host().vector_bytes == 32
-    mask = _mask(f, condition, a.type) if has_blend and condition in f.reasons else None
+    """With AVX2, LLVM picks one of two floats by a branch, unless its comparison may raise a flag."""
+    width = _BLEND_WIDTHS.get(a.type, 0) if machine.host().vector_bytes == 32 else 0
+    mask = _mask(f, condition, a.type) if width and condition in f.reasons else None
     if mask is None:
         return f.select(condition, a, b)
-    _, blend, width = _BLENDS[a.type]
-    return extract(f, f.call(mask.type, blend, *(assemble(f, [x], width) for x in (b, a)), mask), 0)
+    chosen = f.select(mask, _spread(f, a), _spread(f, b))
+    f.reasons[result := extract(f, chosen, 0)] = "select", [chosen]
+    return result
+
+
+def _spread(f: Function, value: Reg) -> Reg:
+    return f.reasons[value][1][0] if value in f.reasons else splat(f, value, _BLEND_WIDTHS[value.type])
 
 
 def _mask(f: Function, condition: Reg, type: str) -> Reg | None:
-    (op, args), (compare, _, width) = f.reasons[condition], _BLENDS[type]
-    if op in _QUIET_PREDICATES:
-        operands = (assemble(f, [x], width) for x in args)
-        predicate = reg(_QUIET_PREDICATES[op], "i8")
-        return f.call(vector(type, width), compare, *operands, predicate) if args[0].type == type else None
-    a, b = (_mask(f, arg, type) for arg in args)
-    if a is None or b is None:
-        return None
-    return f.cast("bitcast", f.binary(op, *(f.cast("bitcast", x, "<2 x i64>") for x in (a, b))), a.type)
+    """The same truth value, from comparing vectors."""
+    op, args = f.reasons[condition]
+    if op in _FLOAT_COMPARISONS and args[0].type == type:
+        dtype = F64 if type == "double" else F32
+        return apply(f, op, dtype, *(_spread(f, x) for x in args))
+    a, b = (None, None) if op in _FLOAT_COMPARISONS else (_mask(f, arg, type) for arg in args)
+    return a and b and f.binary(op, a, b)
 
 
 def apply(f: Function, op: str, dtype: np.dtype, *args: Reg) -> Reg:
-    """An instruction whose operands and result have one dtype."""
-    return emit(f, Expr(op, dtype, (Expr("given", dtype),) * len(args)), args, width_of(args[0]))
+    """An instruction whose operands have one dtype."""
+    result = BOOL if op in _FLOAT_COMPARISONS else dtype
+    return emit(f, Expr(op, result, (Expr("given", dtype),) * len(args)), args, width_of(args[0]))
 
 
 def _all(f: Function, condition: str, value: Reg, bound: int) -> Reg:

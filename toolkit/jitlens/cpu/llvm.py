@@ -97,7 +97,7 @@ class Function:
         self._used = self._peak = 0
         self._aliasing = ""  # the alias metadata of the loads and stores that are being printed
         self.tidy = False  # whether it has scalar loops, which repay LLVM's optimizations
-        self.reasons: dict[Reg, tuple[str, Sequence[Reg]]] = {}  # how truth values came from comparing floats
+        self.reasons: dict[Reg, tuple[str, Sequence[Reg]]] = {}  # how scalars came from comparing floats
         self.hasty = (
             False  # whether it only launches long kernels, so that the quickest way to compile it will do
         )
