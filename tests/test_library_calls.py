@@ -94,8 +94,29 @@ def test_a_sort_that_is_read_elsewhere_stays_whole():
     assert not partly_sorted(jl.trace(both_ends, CUBE.ravel()))
 
 
-@pytest.mark.parametrize("size", [300, 601, 20_002])
-def test_bulk_draws_follow_numpys_stream(size):
+@pytest.mark.parametrize("size", [5000, 5001, 20_003])
+def test_bulk_legacy_draws_follow_numpys_stream(size, monkeypatch):
+    def draws():
+        np.random.seed(size)
+        first = (
+            np.random.randn(size),
+            np.random.rand(size, 2),
+            np.random.randint(9),
+            np.random.normal(1, 3, size),
+        )
+        return *first, np.random.uniform(-2, 0.1, size), np.random.randn(3, size), np.random.random(size)
+
+    monkeypatch.setattr(generators, "WORTH_COMPILING", 0)
+    found, state = jl.function(draws, strict=True)(), str(np.random.get_state())
+    for ours, theirs in zip(found, draws()):
+        assert_array_equal(ours, theirs, strict=True)
+    assert state == str(np.random.get_state()) and generators.filler(np.random.RandomState)
+
+
+@pytest.mark.parametrize("size", [750, 1501, 20_002])
+def test_bulk_draws_follow_numpys_stream(size, monkeypatch):
+    monkeypatch.setattr(generators, "WORTH_COMPILING", 0)
+
     def draws(rng, low):
         return [
             rng.integers(7, size=size),
@@ -111,7 +132,7 @@ def test_bulk_draws_follow_numpys_stream(size):
         ]
 
     compiled = jl.function(draws, strict=True)
-    assert generators._fills()
+    assert generators.filler(np.random.Generator)
     for kind in (np.random.PCG64, np.random.Philox):
         ours, theirs = np.random.Generator(kind(size)), np.random.Generator(kind(size))
         for low in (-3, 0, -1):

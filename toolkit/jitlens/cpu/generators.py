@@ -1,187 +1,93 @@
-"""Arrays of draws from NumPy's default generator, with its very stream.
+"""Arrays of random numbers from code of our own, with NumPy's very stream.
 
-NumPy makes two indirect calls for each number, and branches on the sign of a normal one. Here the generator's step is
-in line. Every rare case goes to NumPy's own routine, and the whole is compared with NumPy before its first use.
+The code for a generator is compiled once it would repay that, and compared with NumPy before its first use.
 """
 
 from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections import Counter
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from jitlens.cpu import abi, machine
-from jitlens.cpu.llvm import Function, Module, Reg, pointer, reg
+from jitlens.cpu import abi, machine, pcg64, twister
+from jitlens.cpu.llvm import Module
 
-FEWEST = 600  # draws that repay the call
-_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645  # of PCG64
-_HAS_HALF = 8  # where its state says that half of a 64-bit word is still unused
-_PARAMS = {"bits": "ptr", "out": "ptr", "count": "i64"}
+FEWEST, _FEWEST_LEGACY_NORMALS = 1500, 5000  # draws that repay a call
+WORTH_COMPILING = 300_000  # draws in one process
 _LARGEST_SPAN = 2**32 - 1
-_MANTISSA = 2**52
-_loaded: list[Any] = []  # the code and its tables
+_SOURCES: dict[type, tuple[type, Any]] = {
+    np.random.Generator: (np.random.PCG64, pcg64),
+    np.random.RandomState: (np.random.MT19937, twister),
+}
+_TRIALS = {"integers": (-5, 3 * 2**30), "uniform": (0.25, 0.7), "normal": (0.1, 0.7)}
+_drawn: Counter[type] = Counter()
 
 
-class _Stream:
-    """The generator's state in registers, and the one after it. Taking two steps at once lets them overlap."""
+class _Filler:
+    """Its routines take two numbers: an offset and a scale, or for integers the lowest and how many there are."""
 
-    def __init__(self, f: Function) -> None:
-        self.f, self.fields = f, f.load("ptr", f.params[0])
-        self._home = f.load("ptr", self.fields)
-        self._increment, self.state = f.load("i128", self._home, 16), f.variable("i128")
-        self._next, self._twice = f.variable("i128"), f.binary("mul", self._increment, _MULTIPLIER + 1)
-        self.load()
-
-    def load(self) -> None:
-        self.state.set(state := self.f.load("i128", self._home))
-        self._next.set(self.f.binary("add", self.f.binary("mul", state, _MULTIPLIER), self._increment))
-
-    def save(self, state: Reg | None = None) -> None:
-        self.f.store(state or self.state.get(), self._home)
-
-    def word(self) -> Reg:
-        f, state = self.f, self._next.get()
-        self._next.set(
-            f.binary("add", f.binary("mul", self.state.get(), _MULTIPLIER**2 % 2**128), self._twice)
+    def __init__(self, source: Any) -> None:
+        self.module = Module()
+        source.define(self.module)
+        names = [function.name for function in self.module.functions]
+        self.library = machine.load(self.module, names, {})
+        self._address = abi.python_api(
+            "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
         )
-        self.state.set(state)
-        high = f.cast("trunc", f.binary("lshr", state, 64), "i64")
-        mixed = f.binary("xor", high, f.cast("trunc", state, "i64"))
-        return f.call("i64", "llvm.fshr.i64", mixed, mixed, f.binary("lshr", high, 58))
-
-
-def _store_scaled(f: Function, at: Reg, draw: Reg) -> None:
-    *_, offset, scale = f.params
-    f.store(f.binary("fadd", offset, f.binary("fmul", scale, draw)), f.params[1], f.mul(at, 8))
-
-
-def _uniform(module: Module) -> None:
-    f = module.function("uniform", "void", _PARAMS | {"offset": "double", "scale": "double"})
-    stream = _Stream(f)
-    with f.count(0, f.params[2]) as at:
-        whole = f.cast("sitofp", f.binary("lshr", stream.word(), 11), "double")
-        _store_scaled(f, at, f.binary("fmul", whole, Reg("double", "0x3CA0000000000000")))  # 2 ** -53
-    stream.save()
-    f.ret()
-
-
-def _ziggurat() -> tuple[np.ndarray, np.ndarray]:
-    """Each layer's width, which NumPy tells when its next word is chosen, and the draws that are surely inside it."""
-    bits, widths = np.random.PCG64(0), np.empty(256)
-    generator, state = np.random.Generator(bits), dict(bits.state)
-    for layer in range(256):
-        bits.state = state | {"state": {"state": 0, "inc": 1 << 9 | layer}}  # type: ignore[assignment]
-        widths[layer] = generator.standard_normal()
-    inside = (np.roll(widths, 1) / widths * (1 - 1e-9) * _MANTISSA).astype(np.int64)
-    inside[1] = 0  # the topmost layer has no core
-    return np.concatenate([widths, -widths]), inside
-
-
-def _normal(module: Module) -> None:
-    f = module.function("normal", "void", _PARAMS | {"offset": "double", "scale": "double"})
-    module.objects += (tables := _ziggurat())
-    widths, inside = (pointer(table.ctypes.data) for table in tables)
-    stream, draw = _Stream(f), f.variable("double")
-    with f.count(0, f.params[2]) as at:
-        before, word = stream.state.get(), stream.word()
-        size = f.binary("and", f.binary("lshr", word, 9), _MANTISSA - 1)
-        width = f.load("double", widths, f.mul(f.binary("and", word, 511), 8))
-        draw.set(f.binary("fmul", f.cast("sitofp", size, "double"), width))
-        with f.when(
-            f.compare("sge", size, f.load("i64", inside, f.mul(f.binary("and", word, 255), 8))), True
-        ):
-            stream.save(before)
-            draw.set(f.call("double", "random_standard_normal", f.params[0]))
-            stream.load()
-        _store_scaled(f, at, draw.get())
-    stream.save()
-    f.ret()
-
-
-def _integers(module: Module) -> None:
-    """Lemire's method, on both halves of each word."""
-    f = module.function("integers", "void", _PARAMS | {"low": "i64", "span": "i64"})
-    bits, out, count, low, span = f.params
-    stream, at = _Stream(f), f.variable("i64", 0)
-    threshold = f.binary("urem", f.sub(2**32, span), span)
-    with f.forever() as done:
-        f.leave_if(f.compare("sge", at.get(), count), done)
-        single = f.call("i64", "random_bounded_uint64", bits, low, f.sub(span, 1), 0, reg(0, "i8"))
-        f.store(single, out, f.mul(at.get(), 8))
-        at.set(f.add(at.get(), 1))
-        stream.load()
-        with f.when(f.compare("eq", f.load("i32", stream.fields, _HAS_HALF), 0)), f.forever() as near_the_end:
-            f.leave_if(f.compare("sgt", f.add(at.get(), 3), count), near_the_end)
-            word = stream.word()
-            for half in (f.binary("and", word, 2**32 - 1), f.binary("lshr", word, 32)):
-                scaled = f.binary("mul", half, span)
-                f.store(f.add(low, f.binary("lshr", scaled, 32)), out, f.mul(at.get(), 8))
-                is_fair = f.compare("uge", f.binary("and", scaled, 2**32 - 1), threshold)
-                at.set(f.add(at.get(), f.cast("zext", is_fair, "i64")))
-        stream.save()
-    f.ret()
-
-
-Fill = Callable[[np.random.Generator, Any, Any, Any], np.ndarray]
-
-
-def _fill(library: machine.Library, name: str, kind: Any) -> Fill:
-    routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, kind, kind)(
-        library[name]
-    )
-    capsule = abi.python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    dtype, start = np.dtype(kind), ctypes.c_char.from_buffer
-
-    def fill(generator: np.random.Generator, first: Any, second: Any, size: Any) -> np.ndarray:
-        out, bits = np.empty(size, dtype), generator.bit_generator
-        with bits.lock:
-            routine(
-                capsule(bits.capsule, b"BitGenerator"),
-                ctypes.addressof(start(out.data)),
-                out.size,
-                first,
-                second,
+        self.routines = {}
+        for name in names:
+            number = ctypes.c_int64 if name == "integers" else ctypes.c_double
+            prototype = ctypes.CFUNCTYPE(
+                None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, number, number
             )
-        return out
+            self.routines[name] = prototype(self.library[name])
 
-    return fill
+    def fill(self, generator: Any, name: str, first: Any, second: Any, size: Any) -> np.ndarray:
+        out, bits = np.empty(size, np.int64 if name == "integers" else float), generator._bit_generator
+        start, stop = 0, out.size
+        if name == "normal" and type(generator) is np.random.RandomState:
+            # It keeps the second of each pair of draws, which only it can take or leave.
+            if generator.get_state(legacy=False)["has_gauss"]:
+                out.flat[0], start = generator.normal(first, second), 1
+            stop -= (stop - start) % 2
+        with bits.lock:
+            data = ctypes.addressof(ctypes.c_char.from_buffer(out.data)) + 8 * start
+            self.routines[name](
+                self._address(bits.capsule, b"BitGenerator"), data, stop - start, first, second
+            )
+        if stop < out.size:
+            out.flat[-1] = generator.normal(first, second)
+        return out
 
 
 @cache
-def _fills() -> dict[str, Fill]:
-    """Empty if this NumPy's generator is not as assumed."""
-    bits = np.random.PCG64(1)
-    if not abi.holds() or not _is_laid_out(bits):
-        return {}
-    module = Module()
-    for define in (_uniform, _normal, _integers):
-        define(module)
-    kinds = {"uniform": ctypes.c_double, "normal": ctypes.c_double, "integers": ctypes.c_int64}
-    library = machine.load(module, list(kinds), {})
-    _loaded.extend([library, module])
-    fills = {name: _fill(library, name, kind) for name, kind in kinds.items()}
-    ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
-    for name, first, second in (("uniform", 0.1, 0.7), ("integers", -5, 3 * 2**30), ("normal", 0.1, 0.7)):
-        expected = getattr(theirs, name)(first, second if name == "normal" else first + second, 4001)
-        found = fills[name](ours, first, second if name != "uniform" else first + second - first, 4001)
-        if not np.array_equal(found, expected) or ours.bit_generator.state != theirs.bit_generator.state:
-            return {}
-    return fills
-
-
-def _is_laid_out(bits: np.random.PCG64) -> bool:
-    home = ctypes.c_void_p.from_address(bits.ctypes.state_address).value or 0
-    found = [int.from_bytes(ctypes.string_at(home + at, 16), "little") for at in (0, 16)]
-    return found == [bits.state["state"]["state"], bits.state["state"]["inc"]]
+def filler(kind: type) -> _Filler | None:
+    """None if this NumPy's generator is not as assumed."""
+    make, source = _SOURCES[kind]
+    if not abi.holds() or not source.is_laid_out(make(1)):
+        return None
+    made, ours, theirs = _Filler(source), kind(make(1)), kind(make(1))
+    for name in [*made.routines] * 2:
+        first, second = _TRIALS[name]
+        expected = getattr(theirs, name)(first, second if name == "normal" else first + second, 2001)
+        found = made.fill(ours, name, first, second if name == "normal" else first + second - first, 2001)
+        if not np.array_equal(found, expected) or ours.bytes(4) != theirs.bytes(4):
+            return None
+    return made
 
 
 def draw(generator: Any, name: str, size: tuple[int, ...], given: dict[str, Any]) -> np.ndarray | None:
     """`generator.<name>(size=size, **given)` for scalar parameters, or None to leave it to NumPy."""
-    if math.prod(size) < FEWEST or min(size) < 0 or type(generator.bit_generator) is not np.random.PCG64:
+    kind: Any = type(generator)
+    fewest = _FEWEST_LEGACY_NORMALS if kind is np.random.RandomState and "normal" in name else FEWEST
+    if (count := math.prod(size)) < fewest or min(size) < 0 or type(generator._bit_generator) is not _SOURCES[kind][0]:
+        return None
+    _drawn[kind] += count
+    if _drawn[kind] < WORTH_COMPILING or (ready := filler(kind)) is None:
         return None
     first: Any = -0.0  # adding which changes no number
     second: Any = 1.0
@@ -195,5 +101,5 @@ def draw(generator: Any, name: str, size: tuple[int, ...], given: dict[str, Any]
         second = float(given.get("scale", 1.0)) if name == "normal" else float(given.get("high", 1.0)) - first
         if not 0 < second < math.inf:
             return None
-    fill = _fills().get({"random": "uniform", "standard_normal": "normal"}.get(name, name))
-    return fill(generator, first, second, size) if fill else None
+    name = "normal" if "normal" in name else name if name == "integers" else "uniform"
+    return ready.fill(generator, name, first, second, size)

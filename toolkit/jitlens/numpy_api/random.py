@@ -87,7 +87,7 @@ class Draw:
         shape, operands = t.flatten(values, set())
         arguments = library.filler(shape)
 
-        is_bulk = kind is np.random.Generator and bool(sizes) and _has_bulk_form(self.name, given)
+        is_bulk = bool(sizes) and _has_bulk_form(self.name, given)
         is_bulk = is_bulk and not at_most(product(sizes or ()), generators.FEWEST - 1)
 
         def run(own: Any, *operands: Any) -> list[Any]:
@@ -110,7 +110,7 @@ def _has_bulk_form(name: str, given: dict[str, Any]) -> bool:
     numbers = all(
         (type := operators.scalar_of(value)) and type.dtype.kind in kinds for value in given.values()
     )
-    is_known = name in ("random", "standard_normal", "normal", "uniform", "integers")
+    is_known = name in ("random", "random_sample", "standard_normal", "normal", "uniform", "integers")
     return is_known and numbers and "endpoint" not in given and settings.scope().options["jit_compile"]
 
 
