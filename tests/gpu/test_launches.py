@@ -84,7 +84,7 @@ LOOPS = [diffuse, three_buffers, by_index, until_time, with_snapshots, nested, c
 @pytest.mark.parametrize("loop", LOOPS)
 def test_replayed_loops_agree_with_numpy(loop):
     compiled = on_gpu(loop)
-    for steps in (600, 601, 13, 1):
+    for steps in (600, 601, 13, 1, 0):
         agree(loop, numbers(33, seed=steps), steps, compiled=compiled)
 
 
@@ -96,6 +96,13 @@ def test_python_launches_few_of_a_long_loops_kernels(loop, counts):
         compiled(numbers(33), 600)
     assert counts["graph launches"] and counts["launches"] < counts["kernels"] / 5 and counts["waits"] < 12
     assert counts["bytes in use"] == 0
+
+
+def test_a_stencil_in_place_takes_one_kernel_a_step(counts):
+    on_gpu(diffuse)(numbers(33), 101)
+    assert (
+        counts["kernels"] == 101 + 2
+    )  # the second buffer is filled first, and copied back after an odd step
 
 
 def test_a_loop_copies_its_data_once_each_way():
@@ -201,5 +208,5 @@ def test_kernels_are_timed_by_events():
     compiled = on_gpu(diffuse)
     with timing.recording() as timed:
         compiled(numbers(33), 2 * timing.LIMIT)
-    assert len(timed) == timing.LIMIT and {t.line for t in timed} == {diffuse.__code__.co_firstlineno + 2}
+    assert len(timed) == timing.LIMIT and timed[-1].line == diffuse.__code__.co_firstlineno + 2
     assert all(0 <= a.start <= a.end <= b.start for a, b in zip(timed, timed[1:]))

@@ -133,6 +133,8 @@ def optimize(
         if record.enabled and (on_host or not step.host_only):
             _run(step, graph, record, suspect)
             suspect = step if step.after and record.rewrites else suspect
+        elif record.enabled and step.run is double_buffering.run:
+            double_buffering.run_off_host(graph, record)
         if keep_graphs:
             verify(graph)
             record.before = snapshot
