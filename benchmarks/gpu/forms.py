@@ -88,12 +88,11 @@ def _torch(workload: Workload) -> list[Form]:
         )
 
     def run(function: Callable[..., Any], steps: int | None, *args: Any) -> Any:
-        with device:
-            if steps is None:
-                return function(*args)
-            for _ in range(args[-1] // steps):
-                result = function(*args[:-1], steps)
-            return result
+        if steps is None:
+            return function(*args)
+        for _ in range(args[-1] // steps):
+            result = function(*args[:-1], steps)
+        return result
 
     def prepare(args: Args) -> Args:
         return tuple(torch.tensor(arg, device=device) if isinstance(arg, np.ndarray) else arg for arg in args)

@@ -6,6 +6,8 @@ import sys
 from dataclasses import replace
 from unittest import mock
 
+from jitlens.cuda import kernels, replay
+
 from ..fuzz import comparison
 from ..fuzz.generator import generate
 from ..fuzz.shrinking import shrink
@@ -26,6 +28,8 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run")
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to cut down each failure")
     arguments, failed, regrouped = parser.parse_args(), [], []
+    # Small programs are to take the paths of large arrays and long loops too.
+    kernels.FULL, replay._FEW_TRIPS = 16, 0
     with emulation.unless_present():
         for seed in range(arguments.start, arguments.start + arguments.count):
             program = generate(seed)
