@@ -70,6 +70,16 @@ def carried_scalar(u, steps):
     return u, peak
 
 
+def alternating(u, steps):
+    a, b, total = np.float64(1), np.float64(2), 0
+    for step in range(steps):
+        if step == 9999:
+            a = u.max()
+        a, b, total = b, a, total + int(a) * step
+        u = u * 0.5 + total
+    return u, total
+
+
 def with_gathers(u, steps):
     positions = np.arange(len(u))
     for _ in range(steps):
@@ -81,7 +91,7 @@ def with_gathers(u, steps):
 LOOPS = [diffuse, three_buffers, by_index, until_time, with_snapshots, nested, carried_scalar, with_gathers]
 
 
-@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("loop", [*LOOPS, alternating])
 def test_replayed_loops_agree_with_numpy(loop):
     compiled = on_gpu(loop)
     for steps in (600, 601, 13, 1, 0):

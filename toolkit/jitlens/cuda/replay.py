@@ -9,7 +9,7 @@ the replayed kernels find them. A trip that would take another path is run in th
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -72,22 +72,16 @@ def analyze(loop: Op, resident: Container[Value]) -> Loop | None:
 
     *body, last = loop.body.ops
     inside = list(loop.body.walk())
-    names = [
-        {op.attrs["publishes"] for op in inside if "publishes" in op.attrs and _is_step(op) == step}
-        for step in (True, False)
-    ]
-    if last.target is not loop or not any(map(_is_step, inside)) or names[0] & names[1]:
+    assigned_by_steps = {op.attrs.get("publishes") for op in inside if _is_step(op)}
+    assignments = {op for op in inside if "publishes" in op.attrs and not _is_step(op)}
+    if last.target is not loop or not any(map(_is_step, inside)):
+        return None
+    if any(op.attrs["publishes"] in assigned_by_steps for op in assignments):
         return None
     varying, steered = set(filter(on_host, loop.body.params)), []
     for op in body:
-        inner = list(op.walk())
-        if any(v in varying for o in inner for v in _host_uses(o)) or any(
-            o.attrs.get("publishes") in names[1] for o in inner
-        ):
-            # A resident scalar that happens to be on the host may differ from trip to trip, unseen.
+        if any(inner in assignments or varying.intersection(_host_uses(inner)) for inner in op.walk()):
             if _is_step(op) or op.kind.has(Trait.EFFECT) or not all(map(on_host, op.results)):
-                return None
-            if not op.blocks and any(v in resident for v in op.operands):
                 return None
             steered.append(op)
             varying.update(op.results)
@@ -111,9 +105,7 @@ class _Position:
 
     indices: range
     carried: list[Any]
-    trips: list[tuple[bytes, list[Launch]]] = field(
-        default_factory=list
-    )  # the latest, with their states before
+    trips: list[tuple[bytes, list[Launch]]]  # the latest, each with the state before it
 
 
 @dataclass
@@ -128,10 +120,8 @@ class Loop:
         indices = range(*[values[v] for v in op.operands[:3]]) if op.kind is FOR else _ENDLESS
         if not indices[_FEW_TRIPS:]:
             return Interpreter.run_op(run, op)
-        position, outermost = (
-            _Position(indices, [values[v] for v in op.operands[op.first_carried :]]),
-            run.log is None,
-        )
+        position = _Position(indices, [values[v] for v in op.operands[op.first_carried :]], [])
+        outermost = run.log is None
         if outermost:
             run.log = []
         try:
@@ -150,9 +140,11 @@ class Loop:
         op, trips, log = self.op, position.trips, run.log
         assert log is not None
         published = (x for _, items in run.published.values() for x in items if type(x) is Span)
-        state = fingerprint(
-            [*(x for at, x in enumerate(position.carried) if at not in self.hosted), *published]
-        )
+        held = [x for at, x in enumerate(position.carried) if at not in self.hosted]
+        state = fingerprint([*held, *published])
+        if any(isinstance(x, (int, float, complex, np.generic)) for x in held):
+            # Host code could read such a scalar with no wait, so it has to be the same in all trips of a cycle.
+            trips[:] = [trip for trip in trips[-1:] if trip[0] == state]
         start = next((at for at, (before, _) in enumerate(trips) if before == state), None)
         if start is not None and position.indices[2 * (len(trips) - start) :]:
             _Replay(self, run, [launches for _, launches in trips[start:]]).go(position)
