@@ -28,9 +28,9 @@ SHARED = [
     lambda a: np.searchsorted(TABLE, a, side="right"),
     lambda a: np.interp(a.ravel(), TABLE, TABLE**2),
     lambda a: np.digitize(a, TABLE),
-    lambda a: np.linalg.solve(MATRICES, MATRICES[::-1]),
+    lambda a: np.linalg.svd(MATRICES, compute_uv=False),
     lambda a: np.linalg.eigh(MATRICES),
-    lambda a: np.linalg.slogdet(MATRICES),
+    lambda a: np.linalg.qr(MATRICES),
 ]
 
 
@@ -47,9 +47,9 @@ def test_threads_share_a_routine(call, monkeypatch):
 
 def test_an_error_in_one_slice_is_numpys():
     matrices = MATRICES.copy()
-    matrices[-1] = 0
-    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
-        jl.function(lambda a: np.linalg.inv(a), strict=True, threads=2)(matrices)
+    matrices[-1] = np.nan
+    with pytest.raises(np.linalg.LinAlgError, match="converge"):
+        jl.function(lambda a: np.linalg.svd(a), strict=True, threads=2)(matrices)
 
 
 def partly_sorted(trace):

@@ -84,7 +84,11 @@ def draw(generator: Any, name: str, size: tuple[int, ...], given: dict[str, Any]
     """`generator.<name>(size=size, **given)` for scalar parameters, or None to leave it to NumPy."""
     kind: Any = type(generator)
     fewest = _FEWEST_LEGACY_NORMALS if kind is np.random.RandomState and "normal" in name else FEWEST
-    if (count := math.prod(size)) < fewest or min(size) < 0 or type(generator._bit_generator) is not _SOURCES[kind][0]:
+    if (
+        (count := math.prod(size)) < fewest
+        or min(size) < 0
+        or type(generator._bit_generator) is not _SOURCES[kind][0]
+    ):
         return None
     _drawn[kind] += count
     if _drawn[kind] < WORTH_COMPILING or (ready := filler(kind)) is None:

@@ -25,11 +25,12 @@ _ALONG_AXIS = (
 )
 _OVER_AXIS = "median percentile quantile".split()
 _POINTS = {"searchsorted": "v", "interp": "x", "digitize": "x"}
-_BATCHED = [f"linalg.{name}" for name in "cholesky det eigh eigvalsh inv qr slogdet solve svd".split()]
+# Threads that call `solve`, `inv` or `det` spend their time waiting for a lock in OpenBLAS.
+_BATCHED = [f"linalg.{name}" for name in ("eigh", "eigvalsh", "qr", "svd")]
 _SEVERAL_AXES = [f"fft.{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in "2n"]
 
 Arguments = dict[str, Any]
-Cut = tuple[list[str], int, int]  # the arguments to cut, along which axis, and the axis of the results
+Cut = tuple[str, int, int]  # the argument to cut, along which axis, and the axis of the results
 
 
 @cache
@@ -55,27 +56,23 @@ def _cut(name: str, given: Arguments) -> Cut | None:
         points = given[_POINTS[name]]
         others = sum(np.size(v) for v in given.values() if v is not points and isinstance(v, np.ndarray))
         is_long = name != "searchsorted" and others > _SLICE_ELEMENTS // 16
-        return (
-            None if is_long or type(points) is not np.ndarray or not points.ndim else ([_POINTS[name]], 0, 0)
-        )
+        return None if is_long or type(points) is not np.ndarray or not points.ndim else (_POINTS[name], 0, 0)
     if type(array) is not np.ndarray:
         return None
     if name in _BATCHED:
-        arrays = [key for key, value in given.items() if isinstance(value, np.ndarray)]
-        is_batch = all(given[key].ndim == array.ndim > 2 and len(given[key]) == len(array) for key in arrays)
-        return (arrays, 0, 0) if is_batch and max(array.shape[-2:]) <= _LARGEST_MATRIX else None
+        return (first, 0, 0) if array.ndim > 2 and max(array.shape[-2:]) <= _LARGEST_MATRIX else None
     axis: Any = given.get("axis", None if name in _OVER_AXIS else -1)
     if (cut := _other_axis(array, axis)) is None or given.get("weights") is not None:
         return None
     if name in _ALONG_AXIS:
-        return [first], cut, cut
+        return first, cut, cut
     dropped = cut > axis % array.ndim and not given.get("keepdims")
-    return [first], cut, cut - dropped + np.ndim(given.get("q", 0))
+    return first, cut, cut - dropped + np.ndim(given.get("q", 0))
 
 
 def _in_slices(call: Callable[[Arguments], Any], given: Arguments, cut: Cut, threads: int) -> Any:
-    names, axis, result_axis = cut
-    array = given[names[0]]
+    name, axis, result_axis = cut
+    array = given[name]
     length = array.shape[axis]
     count = min(length, threads * max(1, array.size // (_SLICE_ELEMENTS * threads)))
     slices = (slice(length * at // count, length * (at + 1) // count) for at in range(count))
@@ -85,7 +82,7 @@ def _in_slices(call: Callable[[Arguments], Any], given: Arguments, cut: Cut, thr
         result = None
         try:
             for part in pending:
-                result = call(given | {name: given[name][(slice(None),) * axis + (part,)] for name in names})
+                result = call(given | {name: array[(slice(None),) * axis + (part,)]})
                 for at, piece in enumerate(result if isinstance(result, tuple) else [result]):
                     if at not in wholes:
                         shape = (*piece.shape[:result_axis], length, *piece.shape[result_axis + 1 :])
@@ -127,7 +124,7 @@ def _axis_by_axis(name: str, given: Arguments, threads: int) -> Any:
 
 def _by_name(function: Any, given: Arguments) -> Any:
     first, *others = given
-    return function(given[first], **{name: given[name] for name in others})
+    return function(givenfirst, **{name: given[name] for name in others})
 
 
 def sharer(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -158,7 +155,7 @@ def _shared(name: str, most: int, function: Callable[..., Any]) -> Callable[...,
                 if name in _SEVERAL_AXES:
                     if given.get("s") is None:
                         return _axis_by_axis(name, given, threads)
-                elif (cut := _cut(name, given)) and given[cut[0][0]].size >= fewest:
+                elif (cut := _cut(name, given)) and given[cut[0]].size >= fewest:
                     count = len(args)
                     rest = lambda part: {key: part[key] for key in kwargs}  # noqa: E731
                     return _in_slices(
