@@ -10,7 +10,6 @@ from jitlens.numpy_api import sharing
 
 RNG = np.random.default_rng(0)
 CUBE, MATRICES = RNG.normal(size=(37, 141, 41)), RNG.normal(size=(2101, 4, 4))
-TABLE = np.sort(RNG.normal(size=99))
 
 SHARED = [
     lambda a: np.sort(a, axis=1),
@@ -25,9 +24,6 @@ SHARED = [
     lambda a: np.median(a, axis=0),
     lambda a: np.percentile(a, [5, 50], axis=1, keepdims=True),
     lambda a: np.quantile(a.T, 0.3, axis=-1),
-    lambda a: np.searchsorted(TABLE, a, side="right"),
-    lambda a: np.interp(a.ravel(), TABLE, TABLE**2),
-    lambda a: np.digitize(a, TABLE),
     lambda a: np.linalg.svd(MATRICES, compute_uv=False),
     lambda a: np.linalg.eigh(MATRICES),
     lambda a: np.linalg.qr(MATRICES),

@@ -1,4 +1,4 @@
-"""Threads for library routines that treat each row, point or matrix by itself.
+"""Threads for library routines that treat each row or matrix by itself.
 
 Each thread calls the routine on a slice, so the bits are those of one call. NumPy releases the GIL in all of them.
 """
@@ -24,7 +24,6 @@ _ALONG_AXIS = (
     "sort argsort partition argpartition fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft".split()
 )
 _OVER_AXIS = "median percentile quantile".split()
-_POINTS = {"searchsorted": "v", "interp": "x", "digitize": "x"}
 # Threads that call `solve`, `inv` or `det` spend their time waiting for a lock in OpenBLAS.
 _BATCHED = [f"linalg.{name}" for name in ("eigh", "eigvalsh", "qr", "svd")]
 _SEVERAL_AXES = [f"fft.{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in "2n"]
@@ -51,12 +50,6 @@ def _other_axis(array: np.ndarray, axis: Any) -> int | None:
 
 def _cut(name: str, given: Arguments) -> Cut | None:
     first, array = next(iter(given.items()))
-    if name in _POINTS:
-        # Each slice would pay again for checking or differencing a long table.
-        points = given[_POINTS[name]]
-        others = sum(np.size(v) for v in given.values() if v is not points and isinstance(v, np.ndarray))
-        is_long = name != "searchsorted" and others > _SLICE_ELEMENTS // 16
-        return None if is_long or type(points) is not np.ndarray or not points.ndim else (_POINTS[name], 0, 0)
     if type(array) is not np.ndarray:
         return None
     if name in _BATCHED:
@@ -124,14 +117,14 @@ def _axis_by_axis(name: str, given: Arguments, threads: int) -> Any:
 
 def _by_name(function: Any, given: Arguments) -> Any:
     first, *others = given
-    return function(givenfirst, **{name: given[name] for name in others})
+    return function(given[first], **{name: given[name] for name in others})
 
 
 def sharer(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """What puts the routine of this name on the threads that the options allow, if it can use them."""
     options = settings.scope().options
     is_wanted = options["parallel"] and options["jit_compile"] and not options["disable_meta_optimizer"]
-    if not is_wanted or name not in (*_ALONG_AXIS, *_OVER_AXIS, *_POINTS, *_BATCHED, *_SEVERAL_AXES):
+    if not is_wanted or name not in (*_ALONG_AXIS, *_OVER_AXIS, *_BATCHED, *_SEVERAL_AXES):
         return lambda function: function
     return partial(_shared, name, options["threads"])
 
