@@ -237,9 +237,12 @@ class Entry:
     def _is_writable(self, source: Source) -> None:
         f, type = self.f, self._arrays[source]
         self._has_flags(self.load(source), abi.WRITEABLE)
-        for axis in range(0 if type.dense else len(type.shape)):
+        span: Int = type.dtype.itemsize
+        for axis in () if type.dense else reversed(type.order):
             size, stride = (self._field(source, field, axis) for field in (abi.SHAPE, abi.STRIDES))
-            self.require(f.binary("or", f.nonzero(stride), f.compare("sle", size, 1)))
+            stride = f.call("i64", "llvm.abs.i64", stride, FALSE)
+            self.require(f.binary("or", f.compare("sge", stride, span), f.compare("sle", size, 1)))
+            span = f.add(span, f.mul(stride, f.max(f.sub(size, 1), 0)))
 
     def _are_disjoint(self, a: Source, b: Source) -> None:
         f, (low, high), (other_low, other_high) = self.f, self._extent(a), self._extent(b)

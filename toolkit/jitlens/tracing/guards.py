@@ -310,7 +310,11 @@ class HoldsTruth(Guard):
 
 
 def is_writable(array: np.ndarray) -> bool:
-    repeats = any(n > 1 and not stride for n, stride in zip(array.shape, array.strides))
+    """No two elements may share an address, so each axis has to step past all the faster ones."""
+    span, repeats = array.itemsize, False
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape)):
+        repeats |= length > 1 and stride < span
+        span += stride * (length - 1)
     return array.flags.writeable and not (repeats and array.size)
 
 

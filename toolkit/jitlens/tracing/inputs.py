@@ -397,7 +397,7 @@ class Inputs:
         for _, _, where in written:
             if not guards.is_writable(where.load(self.args)):
                 self.guard(guards.Satisfies(where, lambda a: not guards.is_writable(a), "is read-only"))
-                raise WouldRaise(f"it may write to `{where.label}`, which is read-only")
+                raise WouldRaise(f"it may write to `{where.label}`, which is read-only or overlaps itself")
             self.guard(guards.IsWritable(where))
         for (i, _, a), (j, other, b) in itertools.product(written, arrays):
             if i < j or (i > j and not aliases.is_written(other)):
