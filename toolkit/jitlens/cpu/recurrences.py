@@ -12,6 +12,7 @@ from jitlens.cpu.llvm import NULL, Reg, Variable
 from jitlens.cpu.state import Slot, State
 from jitlens.ir import access
 from jitlens.ir.access import Index
+from jitlens.ir.alias import storage
 from jitlens.ir.graph import Op, Trait, Value
 from jitlens.ir.sizes import poly
 from jitlens.loops.independence import unchecked
@@ -42,14 +43,15 @@ class Recurrences:
         writers: dict[Value, list[Op]] = {}
         for op in (op for op in ops if op.kind.has(Trait.WRITES)):
             writers.setdefault(family(op.operands[0]), []).append(op)
-        made = {v for op in ops if not op.kind.has(Trait.VIEW) for v in op.results}
+        # A new array may get the address of one that an earlier trip has freed.
+        made = {*loop.carried, *(v for op in ops if not op.kind.has(Trait.VIEW) for v in op.results)}
         for stores in writers.values():
             if any(op.kind is not memory.STORE or op.operands[0].dtype.kind not in "fc" for op in stores):
                 continue  # processors forward integers by themselves
             base, last = _element(stores[-1])
             before = tuple(at - at.split(loop.body.params[0])[0] * loop.operands[2] for at in last)
             loads = [op for op in ops if op.kind is memory.LOAD and _element(op) == (base, before)]
-            is_plain = base not in made and all(_element(op)[0] is base for op in stores)
+            is_plain = storage(base) not in made and all(_element(op)[0] is base for op in stores)
             if loads and before != last and is_plain:
                 latest = _Latest(self.f.variable("ptr", NULL), Slot(self.state, loads[0].result))
                 self._latest |= dict.fromkeys((*loads, *stores), latest)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Protocol
 
-from jitlens.cpu import buffers, kernels
+from jitlens.cpu import buffers, kernels, survey
 from jitlens.cpu.llvm import FALSE, NULL, Function, Int, Reg, Variable
 from jitlens.cpu.nests import NestPrinter
 from jitlens.cpu.pool import KERNEL_PARAMS
@@ -29,7 +29,7 @@ from jitlens.loops.lowering import Address, Loop, Nest
 
 # In fuel: what has to be seen of a loop; a short round and a long one; the work between two looks at the clock.
 _SAMPLE, _SHORT_ROUND, _ROUND, _CLOCK_EVERY = 1 << 12, 1 << 22, 1 << 25, 1 << 20
-_LONGEST_TRIP = 1 << 27
+_LONGEST_TRIP = 1 << 26
 _FUEL_PER_NANOSECOND, _DEADLINE = 4, 250_000_000
 _SAVED_BYTES, _TEMPORARY_BYTES = 1 << 19, 1 << 20
 _CHUNKS_EACH, _COLUMN_GRAIN = 16, 32
@@ -122,7 +122,11 @@ class Rounds:
         """To be made just before the loop."""
         self.state, self.f, self.graph, self.trips, self.warns = state, state.f, graph, trips, warns
         self.loop, self.is_uniform = trips.loop, bool(trips.loop.attrs.get("atomic")) or trips.is_uniform
-        self.can_stop = trips.may_fail or not self.is_uniform
+        # Fuel says little about the time of a library call, which can depend on its argument.
+        is_unsure = not self.loop.attrs.get("atomic") and any(
+            survey.calls_a_library(op) and next(op.ancestors()) is not self.loop for op in trips.ops
+        )
+        self.can_stop = trips.may_fail or not self.is_uniform or is_unsure
         self.to_save = [s for s in trips.slabs if self.can_stop and (s.is_read or self._is_visible(s.base))]
         # What the fuel and the index were when the loop last went on by itself, and the most trips for a round.
         self.mark = self.f.variable("i64", state.work())

@@ -14,7 +14,7 @@ _HARMLESS = (
 _LONG_KERNEL = 50_000
 
 
-def _calls_a_library(op: Op) -> bool:
+def calls_a_library(op: Op) -> bool:
     return forms.is_library(op) or op.kind.name.removeprefix("py.") in (*numbers.LIBM, "pow", "draw")
 
 
@@ -70,6 +70,6 @@ def trip_fuel(loop: Op) -> int:
 
     def fuel(block: Block) -> int:
         own = (op for op in block.ops if not op.kind.has(Trait.LOOP))
-        return sum(1 + CALL_FUEL * _calls_a_library(op) + sum(map(fuel, op.blocks)) for op in own)
+        return sum(1 + CALL_FUEL * calls_a_library(op) + sum(map(fuel, op.blocks)) for op in own)
 
     return fuel(loop.body)
