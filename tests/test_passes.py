@@ -428,3 +428,17 @@ def test_fast_math_regroups_nothing_across_a_write():
 
     a, v = np.floor(GRID), np.floor(GRID[1])
     assert not record("fast_math", f, a, v, fast_math=True).rewrites
+
+
+def test_renaming_takes_an_array_that_only_a_loop_holds():
+    def f(x, steps, keeps):
+        h = x * 2
+        first = h if keeps is None else None
+        for _ in range(steps):
+            h += 1
+            h = h * h / 7
+        h -= 3
+        return h, first
+
+    assert "assign" not in names(record("renaming", f, X, 3, 0).after)
+    assert names(record("renaming", f, X, 3, None).after).count("assign") == 2

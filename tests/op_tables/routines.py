@@ -39,16 +39,23 @@ ROWS += rows(
 ROWS += rows(
     """
     np.histogram2d(v, w, 3), np.histogramdd(np.stack((v, w), 1), 2)
-    np.convolve(v, u), np.convolve(v, w, "same"), np.correlate(v, u), np.convolve(v, [1, 2, 1], "valid")
-    np.cov(v), np.cov(v, w), np.corrcoef(v, w)
-    np.cov(A), np.corrcoef(A, rowvar=False)
-    np.cov(np.stack((u, u * 2), 1), rowvar=False), np.corrcoef([v, w])
     np.polyfit(np.arange(n) + 1, v, 1)
     np.polyder(v), np.polyint(v), np.polyadd(u, w), np.polysub(u, w)
     np.i0(a)
     np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n), np.kaiser(n, 2.0)
     """,
     "if",
+    edges=False,
+)
+ROWS += rows(
+    """
+    np.convolve(v, u), np.convolve(v, w, "same"), np.correlate(v, u), np.convolve(v, [1, 2, 1], "valid")
+    np.cov(v), np.cov(v, w), np.corrcoef(v, w)
+    np.cov(A), np.corrcoef(A, rowvar=False)
+    np.cov(np.stack((u, u * 2), 1), rowvar=False), np.corrcoef([v, w])
+    """,
+    "if",
+    regrouped=True,
     edges=False,
 )
 ROWS += rows("np.packbits(m), np.unpackbits(np.packbits(M, 1), 1)", "b")

@@ -14,7 +14,7 @@ import numpy as np
 from jitlens.ir import access, layout, rewrite
 from jitlens.ir.alias import Aliases
 from jitlens.ir.builder import bind, current
-from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, Array, Block, Const, Dim, Op, Trait, Value, jump
+from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, Array, Block, Dim, Op, Trait, Value, jump
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import forms
 from jitlens.ops import elementwise, indexing, memory, numbers, reductions, views
@@ -90,7 +90,7 @@ class Batch:
         if not self.varying.isdisjoint(op.operands):
             return True
         if op in self.masked and op.kind.has(Trait.ELEMENTWISE):  # it may warn, so it has to see the mask
-            return not op.result.is_python and not all(isinstance(v, Const) for v in op.operands)
+            return not op.result.is_python
         is_new = not op.kind.has(Trait.VIEW)
         return any(v.is_array and is_new and self.aliases.is_written(v) for v in op.results)
 

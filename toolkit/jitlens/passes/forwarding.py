@@ -44,6 +44,12 @@ def _forward(block: Block, aliases: Aliases, log: PassRecord) -> None:
         if access.is_kernel(op):
             first = int(op.kind.has(Trait.WRITES) or op.kind is indexing.GATHER)
             for at, operand in enumerate(op.operands[first:], first):
+                if (
+                    operand in known
+                    and op.kind is memory.ASSIGN
+                    and aliases.may_alias(operand, op.operands[0])
+                ):
+                    continue  # what NumPy does for an overlap depends on where the source is
                 if operand in known and pins.wish(op) == pins.wish(known[operand]):
                     value = known[operand].operands[1]
                     if (

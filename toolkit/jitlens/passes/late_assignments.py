@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from jitlens.ir import access, dependence, rewrite
 from jitlens.ir.alias import Aliases, storage
@@ -89,11 +90,14 @@ def _stretch(loop: Op, first: Dim, count: Dim, carried: list[Value]) -> Sequence
                     block.set_ops(o for o in block.ops if o.kind is not effects.PUBLISH)
         return [mapping.get(v, v) for v in loop.body.ops[-1].operands]
 
-    stop = numbers.dim(poly(last) + step) if only_index else last
+    end = numbers.dim(poly(last) + step)
+    stop = end if only_index else last
     silent = stretches.for_loop(first, stop, step, carried, loop.carried, trip)
     silent.attrs["atomic"], silent.body.params[0].name = True, index.name
     if not only_index:
-        return trip(as_value(last), silent.results, assigns=True)
+        return stretches.for_loop(
+            last, end, step, silent.results, loop.carried, partial(trip, assigns=True)
+        ).results
     for op in assignments:
         current().block.append(copy_op(op, {index: as_value(last)}, {}))
     return silent.results

@@ -14,7 +14,7 @@ from jitlens.ir.sizes import ZERO, Poly, at_most, poly
 from jitlens.loops import schedule
 from jitlens.ops import effects, numbers
 
-_BUDGET = 200_000_000  # in the units of `schedule.cost`, about 20 ms
+_BUDGET = 100_000_000  # in the units of `schedule.cost`: about 10 ms, or twenty times that if caches miss
 _SCALAR_OP = 10
 Body = Callable[[Value, list[Value]], Sequence[Value]]
 

@@ -217,11 +217,13 @@ class Tiles:
         counter, rows = made[self.kernels[largest]], poly(self.rows).constant
         width = max(schedule.work(largest) // max(access.estimate(self.rows), 1), 1)
         least = _STRIDED if counter is loops[-1] else 8 if largest.kind is reductions.CONTRACT else 1
+        # A sum across rows that are one element wide would no longer keep its order.
+        least = max(least, 2) if any(op.kind is reductions.REDUCE for op in self.kernels) else least
         height = max((_STRIDED if is_strided else _DENSE) // width, least)
         is_reused = is_strided or self.loop.carried or dependence.meeting_place(self.loop, self.aliases)
         if rows is None:
             return height, bool(is_reused) and not at_most(self.rows, _LEAST_BLOCKS * height)
-        even = (n for n in range(height, height // 2, -1) if rows % n == 0 and (n * width) % 4 == 0)
+        even = (n for n in range(height, max(height // 2, 1), -1) if rows % n == 0 and (n * width) % 4 == 0)
         return next(even, height), bool(is_reused) and rows >= _LEAST_BLOCKS * height
 
     def emit(self) -> list[Value]:
