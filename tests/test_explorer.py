@@ -82,6 +82,7 @@ def explorer():
 def test_there_is_a_checkbox_with_help_for_each_pass(explorer):
     assert switches(explorer).keys() >= {*pipeline.optional_passes(), "fast_math"}
     assert all(switches(explorer).values())
+    assert "unrolling" in explorer.unused and not {"fusion", "fast_math"} & set(explorer.unused)
     assert "identical results" in explorer.verdict and "compiled in" in explorer.verdict
 
 

@@ -382,6 +382,17 @@ def test_what_an_empty_array_happens_to_hold_is_no_difference():
     assert measure(trace).agrees is False
 
 
+def test_ragged_results_are_compared():
+    measurement = measure(jl.trace(lambda rows: rows * 2 + 1, jl.ragged([[1.0, 2.0], [3.0]])))
+    assert measurement.max_ulp == 0 and "result['values']" in {d.name for d in measurement.differences}
+
+
+def test_an_iterator_is_never_advanced():
+    numbers = iter(jl.Dataset.range(10))
+    trace = jl.trace(lambda numbers: next(numbers) * 2 + 1, numbers)
+    assert "iterator" in measure(trace).unmeasured[0][1] and int(next(numbers)) == 1
+
+
 def test_the_cuda_of_several_regions_is_one_translation_unit():
     trace, _ = run_cell("a = u * 2 + 1\nprint()\nb = u * u - 1", {"u": np.ones(9)})
     names = re.findall(r"__global__.* (\w+)\(", trace.ir("cuda"))

@@ -41,6 +41,7 @@ class Explorer(anywidget.AnyWidget):
     choices: Any = traitlets.Dict().tag(sync=True)  # what is picked inside the tabs
     options: Any = traitlets.Dict().tag(sync=True)
     controls: Any = traitlets.List().tag(sync=True)  # the checkboxes and menus for the options
+    unused: Any = traitlets.List().tag(sync=True)  # the passes that changed nothing
     flags = traitlets.Unicode().tag(sync=True)
     verdict = traitlets.Unicode().tag(sync=True)
     panel = traitlets.Unicode().tag(sync=True)  # the open tab

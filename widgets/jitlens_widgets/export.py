@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -13,6 +14,7 @@ from jitlens_widgets.view import TABS, View
 
 _NAMES = {"html": "explorer", "svg": "graph", "dot": "graph", "json": "timeline"}
 _MAX_REGIONS = 8  # in one page: the slowest
+_LARGE = re.compile('(?=<figure|<div class="jl-(?:listing|legend|about))')
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -49,8 +51,13 @@ def _page(view: View, tab: str) -> str:
     regions = view.trace.regions
     kept = sorted(range(len(regions)), key=lambda at: -regions[at].seconds)[:_MAX_REGIONS]
     view = replace(view, offered=kept)
+    pieces: dict[str, int] = {}  # many panels hold the same pictures and listings
+
+    def numbered(html: str) -> list[int]:
+        return [pieces.setdefault(piece, len(pieces)) for piece in _LARGE.split(html)]
+
     panels: list[dict[str, Any]] = [
-        {"tab": name, "choices": choices, "html": tabs.draw(name, view.choosing(choices))}
+        {"tab": name, "choices": choices, "html": numbered(tabs.draw(name, view.choosing(choices)))}
         for name in TABS
         for choices in tabs.variations(name, view)
     ]
@@ -63,7 +70,7 @@ def _page(view: View, tab: str) -> str:
     return _PAGE.format(
         title=escape(str(verdict.of_study(view.study)) if view.study.now.measurement else "explorer"),
         style=frame.STYLE,
-        data=json.dumps({"state": state, "panels": panels}).replace("<", "\\u003c"),
+        data=json.dumps({"state": state, "panels": panels, "pieces": [*pieces]}).replace("<", "\\u003c"),
         script=frame.SCRIPT + frame.asset("page.js"),
     )
 

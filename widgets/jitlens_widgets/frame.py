@@ -71,9 +71,20 @@ def _verdict(view: View) -> str:
     return f'{line}<div class="jl-divergence{link}">{markup.prose(verdict.divergence(now))}{source}</div>'
 
 
+def _unused(view: View) -> list[str]:
+    """The passes that are on and changed nothing. Finding that out waits until the code has been measured."""
+    records = (
+        [record for region in view.trace.regions for record in region.notes]
+        if view.study.now.is_timed
+        else []
+    )
+    return sorted({r.name for r in records if r.enabled} - {r.name for r in records if r.rewrites})
+
+
 def header(view: View) -> dict[str, Any]:
     return {
         "verdict": _verdict(view),
         "options": dict(view.trace.options),
+        "unused": _unused(view),
         "flags": naming.flags_for(view.trace),
     }

@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 
 from jitlens.ir.graph import FUSED, Graph
 from jitlens.ir.printer import Line, Printer
+from jitlens.ops.effects import FREE
 from jitlens.passes.log import PassRecord
 from jitlens.records import work
 
@@ -29,7 +30,7 @@ def _graphs(record: PassRecord) -> tuple[Graph, Graph]:
 def op_counts(record: PassRecord) -> tuple[int, int]:
     """Without the ops that only give a graph its form."""
     before, after = (
-        sum(op.target is None and op.kind is not FUSED for op in g.walk()) for g in _graphs(record)
+        sum(op.target is None and op.kind not in (FUSED, FREE) for op in g.walk()) for g in _graphs(record)
     )
     return before, after
 

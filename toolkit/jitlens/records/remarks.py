@@ -17,10 +17,7 @@ _AFTER_RECOMPILE = {
     "the options changed": "Nothing needs to change: each set of options has its own code.",
     "the arguments are passed in another way": "Pass each argument by position, or by keyword, in every call.",
 }
-_KEEP_IT_THE_SAME = (
-    "Where this happens often, keep its dtype, layout or value the same between calls. "
-    "A size that varies is compiled for all sizes, and needs no change."
-)
+_KEEP_IT_THE_SAME = "If it is a size, the new code fits others too. Otherwise keep it the same between calls."
 
 
 @dataclass(frozen=True)

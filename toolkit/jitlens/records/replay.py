@@ -24,6 +24,7 @@ from jitlens.runtime.program import FragmentSite
 from jitlens.runtime.site import Site
 from jitlens.runtime.variant import Variant
 from jitlens.settings import Options
+from jitlens.tensors.rows import Ragged
 from jitlens.tensors.tensor import Tensor
 from jitlens.tracing import guards, regions, rewriter
 from jitlens.tracing.inputs import History
@@ -32,7 +33,7 @@ from jitlens.tracing.regions import RESULT, Fragment, Traced
 SNAPSHOT_BYTES = 512 * 2**20  # for one Trace
 Outcome = dict[tuple[int, str], Any]  # copies of what a run has produced, by number and name
 _SEEN_BY_THE_TRACER = ("device", "runtime_constant_optimization")
-_EAGER = tuple(f"jitlens.tensors.{name}" for name in ("tensor", "operations", "datasets", "ragged")) + (
+_EAGER = tuple(f"jitlens.tensors.{name}" for name in ("tensor", "operations", "datasets", "rows")) + (
     "jitlens.random",
 )
 _GLOBAL_GENERATOR = np.random.mtrand._rand  # type: ignore[attr-defined]
@@ -363,6 +364,8 @@ def _awaited(run: Callable[[], Any], devices: Iterable[str]) -> Callable[[], Any
 
 
 def _frozen(thing: Any) -> Any:
+    if isinstance(thing, Ragged):
+        return _frozen(vars(thing))
     if isinstance(thing, dict):
         return {key: _frozen(value) for key, value in thing.items()}
     if isinstance(thing, (tuple, list)):

@@ -20,7 +20,7 @@ const FRAME = `
   <div class="jl-progress" role="progressbar" aria-label="Progress" hidden><div></div></div>
   <details class="jl-error" role="alert" hidden><summary></summary><pre></pre></details>
   <div class="jl-panel" role="tabpanel"></div>`;
-const HELP = "Change an option to compile and measure again. Your variables stay as they are.";
+const HELP = "A change compiles and measures again, on copies of your data. Passes in italics changed nothing here.";
 const HELP_WITHOUT_KERNEL = "This is an exported page, so the options cannot be changed.";
 
 function make(tag, properties, ...children) {
@@ -265,6 +265,7 @@ class Explorer {
     if (this.waiting) return; // boxes that were clicked since would flip back for a moment
     for (const control of this.root.querySelectorAll(".jl-options :is(input, select)")) {
       const value = this.model.get("options")[control.name];
+      control.parentElement.classList.toggle("jl-unused", this.model.get("unused").includes(control.name));
       Object.assign(control, control.type === "checkbox" ? { checked: value } : { value: JSON.stringify(value) });
     }
     // A pin that failed changes nothing in the panel, so its menu has to be put back here.
@@ -315,6 +316,7 @@ function render({ model, el }) {
     choices: explorer.followView,
     verdict: explorer.showVerdict,
     options: explorer.showOptions,
+    unused: explorer.showOptions,
     flags: explorer.showOptions,
     panel: explorer.showPanel,
     busy: explorer.showBusy,

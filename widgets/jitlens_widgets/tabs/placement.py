@@ -56,8 +56,8 @@ def _cell(step: Step, device: str, said: list[str]) -> str:
     parts = []
     for reason in dict.fromkeys(placement.reason for placement in own):
         why = "" if [reason] == said else f'<div class="jl-faint">{markup.sentence(reason)}</div>'
-        parts.append(f"<div>{_chips([each for each in own if each.reason == reason])}{minor}{why}</div>")
-        said[:], minor = [reason], ""
+        parts.append(f"<div>{_chips([each for each in own if each.reason == reason])}{why}</div>")
+        said[:] = [reason]
     return f'<td class="jl-in-lane {markup.device_class(device)}">{"".join(parts)}{minor}</td>'
 
 
