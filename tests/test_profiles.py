@@ -112,7 +112,7 @@ def test_a_sweep_of_a_cell_takes_variables_and_leaves_the_first_copy_alone(monke
 def test_a_sweep_stops_before_its_inputs_get_large(monkeypatch):
     monkeypatch.setattr(sweep, "_SECONDS", 0.001)
     monkeypatch.setattr(sweep, "_MOST_SECONDS", 1e9)
-    monkeypatch.setattr(sweep, "_MOST_BYTES", 8 * 40**3)
+    monkeypatch.setattr(sweep, "_MOST_BYTES", 3 * 8 * 40**3)
 
     def double(x):
         return x * 2

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from jitlens import settings
-from jitlens.records import budget, replay
+from jitlens.records import budget, profile, replay
 from jitlens.records.measurement import Measurement
 from jitlens.records.replay import CannotReplay, Replay
 
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _FIRST, _LAST = 4, 2**24
 _SECONDS, _LIMIT = 0.05, 2.0  # for each size
-# Without given sizes, it ends before the size at which NumPy's time or the inputs would pass these.
-_MOST_SECONDS, _MOST_BYTES = 0.5, 64 * 2**20
+# Without given sizes, it ends before the size at which NumPy's time or memory would pass these.
+_MOST_SECONDS, _MOST_BYTES = 0.5, 192 * 2**20
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,12 @@ def _measure(size: int, trace: Trace) -> Measurement:
     return trace.measure(_SECONDS, _LIMIT)
 
 
+def _bytes(found: Sweep, size: int) -> int:
+    """The inputs and their copy, and NumPy's temporaries, which broadcasting can make far larger."""
+    temporaries = profile.peak_bytes(found.measurements[size], _LIMIT, of_numpy=True) or 0
+    return 2 * found.traces[size].snapshot_bytes + temporaries
+
+
 def _growing(found: Sweep) -> Iterator[int]:
     """Each size follows from how the last step made time and memory grow, since it may be the edge of a cube."""
     size = _FIRST
@@ -71,7 +77,7 @@ def _growing(found: Sweep) -> Iterator[int]:
         recent, step = list(found.traces)[-2:], 4
         if len(recent) == 2:
             times = [found.measurements[n].numpy_seconds / _MOST_SECONDS for n in recent]
-            memory = [found.traces[n].snapshot_bytes / _MOST_BYTES for n in recent]
+            memory = [_bytes(found, n) / _MOST_BYTES for n in recent]
             powers = [math.log(max(b / (a or 1), 1), recent[1] / recent[0]) for a, b in (times, memory)]
             step = 2 if max(powers) > 1.5 else 4
             if any(costs[1] * step**power > 1 for costs, power in zip((times, memory), powers)):
