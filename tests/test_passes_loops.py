@@ -235,7 +235,7 @@ def test_checks_before_the_loop_leave_errors_in_their_turn(n, dx):
     found = region(lambda x, y, n, dx: smooths(x, y, int(n[0]), dx), X, Y, np.array([n]), dx)
     (branch,) = (op for op in found.optimized.body.ops if op.kind.name == "if")
     fast, original = (names(arm) for arm in branch.blocks)
-    assert not {"for", "index", "py.truediv"} & set(fast) and original[0] == "expect"
+    assert not {"store", "index", "py.truediv"} & set(fast) and original[0] == "expect"
 
 
 @pytest.mark.parametrize("lag", [0, 3])
@@ -282,3 +282,13 @@ def test_products_are_not_stacked_if_the_loop_writes_a_vector():
             b[i, :130] = np.sign(a @ b[i - 1])
 
     assert not record("stacked_products", f, SQUARE, SQUARE + 1).rewrites
+
+
+def test_tiling_gives_back_an_array_that_only_the_loop_defines():
+    def f(a):
+        for j in range(1, 12):
+            a[:, j] += a[:, j - 1]
+            last = a[:, j] > 0
+        return last
+
+    assert record("tiling", f, TALL).rewrites

@@ -144,6 +144,7 @@ class _Generator:
         count = len(self.temporaries)
         lines = [self._statement(axes, carried) for _ in range(self.rng.randint(1, longest))]
         lines += [f"{self._place(axes)} += {name}" for name, _ in self.temporaries[count:][-1:]]
+        self.results += [name for name, _ in self.temporaries[count:] if self.chance(0.15)]
         del self.temporaries[count:]
         return indent("\n".join(lines), "    ")
 

@@ -6,16 +6,18 @@ from itertools import islice
 
 from jitlens.ir import access, dependence
 from jitlens.ir.alias import Aliases, storage
-from jitlens.ir.builder import Builder
+from jitlens.ir.builder import Builder, as_value
 from jitlens.ir.dependence import Touch
-from jitlens.ir.graph import FOR, Graph, Op, Trait
-from jitlens.ir.sizes import at_most, poly
+from jitlens.ir.graph import FOR, Dim, Graph, Op, Trait, Value, free_values
+from jitlens.ir.sizes import ZERO, Poly, at_most, poly, product
 from jitlens.loops import schedule
+from jitlens.ops import numbers
 from jitlens.passes import stretches
 from jitlens.passes.batching import Batch
 from jitlens.passes.log import PassRecord
 
 _SHORT, _MAX_OPS = 8, 200
+_UNKNOWN_COST, _ROOM = 10_000, 16  # of a kernel, and of holding one element
 
 
 def run(graph: Graph, log: PassRecord) -> None:
@@ -23,17 +25,47 @@ def run(graph: Graph, log: PassRecord) -> None:
     for block in reversed(graph.body.blocks()):
         for loop in [op for op in block.ops if _is_candidate(op)]:
             aliases = aliases or Aliases(graph)
-            batch = Batch(loop, aliases)
-            if obstacle := batch.obstacle() or _dependence(loop, aliases):
+            if obstacle := Batch(loop, aliases).obstacle() or _dependence(loop, aliases):
                 log.decline(loop, f"left as a loop: {obstacle}")
                 continue
             at = block.ops.index(loop)
-            block.ops, later, aliases = block.ops[:at], block.ops[at + 1 :], None
+            block.ops, later = block.ops[:at], block.ops[at + 1 :]
             with Builder(graph).opened() as builder:
                 builder.block, builder.location = block, loop.location
-                batch.emit()
-            block.ops += later
+                _emit(loop, aliases)
+            block.ops, aliases = block.ops + later, None
             log.rewrite(loop, "the loop became array ops")
+
+
+def _emit(loop: Op, aliases: Aliases) -> None:
+    """No interrupt ends a kernel and each trip adds to the temporaries, so a long loop goes stretch by stretch."""
+    batch, step, cost = Batch(loop, aliases), loop.operands[2], _load_of_a_trip(loop)
+    trips = numbers.trips(*loop.operands[:3])
+    if any(op.attrs.get("atomic") for op in (loop, *loop.ancestors())) or stretches.is_short(trips * cost):
+        return batch.emit(numbers.dim(trips))
+
+    def stretch(first: Dim, count: Dim, _: list[Value]) -> list[Value]:
+        loop.operands[:2] = as_value(first), as_value(numbers.dim(poly(count) * step + first))
+        batch.emit(count)
+        return []
+
+    stretches.in_stretches(loop, cost, stretch)
+
+
+def _load_of_a_trip(loop: Op) -> Poly:
+    """Inner loops stay, and look for an interrupt after each of their own trips."""
+    inside, total = dependence.defined_in(loop), ZERO
+    rank = max(storage(v).ndim for v in (*free_values(loop), loop.body.params[0]))
+    for op in loop.body.walk():
+        if access.is_kernel(op):
+            sizes = (
+                product(v.shape) for v in op.results if v.ndim >= rank
+            )  # these outgrow the user's arrays
+            cost = sum(sizes, ZERO) * _ROOM + schedule.cost(op)
+            total += dependence.bound(cost, False, inside) or _UNKNOWN_COST
+        elif op.kind.has(Trait.ELEMENTWISE):
+            total += schedule.weight(op)
+    return total
 
 
 def would_gain(loop: Op, aliases: Aliases) -> bool:

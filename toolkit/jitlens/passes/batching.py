@@ -17,7 +17,7 @@ from jitlens.ir.builder import bind, current
 from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, Array, Block, Dim, Op, Trait, Value, jump
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import forms
-from jitlens.ops import elementwise, indexing, memory, numbers, reductions, views
+from jitlens.ops import effects, elementwise, indexing, memory, numbers, reductions, views
 from jitlens.passes import overlap
 from jitlens.passes.lanes import Lanes
 
@@ -51,6 +51,11 @@ def _is_pairwise(op: Op) -> bool:
     fastest = next((axis for axis in reversed(op.attrs["order"]) if shape[axis] != 1), None)
     is_rounded = op.attrs["ufunc"] is np.add and op.result.dtype.kind in "fc"
     return is_rounded and fastest in axes and not at_most(product(shape[axis] for axis in axes), _IN_A_ROW)
+
+
+def _always_warns(op: Op) -> bool:
+    is_fixed = op.kind.has(Trait.ELEMENTWISE) and all(isinstance(v, Const) for v in op.operands)
+    return is_fixed and not op.result.is_array and effects.evaluate_constant(op.result) is op.result
 
 
 class Batch:
@@ -108,6 +113,8 @@ class Batch:
     def _obstacle(self, op: Op) -> str | None:
         if op.may_fail:
             return "it has a check that could not be proved"
+        if op in self.masked and _always_warns(op):
+            return "only some trips give its warning"
         if op.kind is JUMP:
             return None if op.parent and op.parent.owner is op.target else "it can end early"
         if op.kind.has(Trait.EFFECT | Trait.TERMINATOR):
@@ -166,9 +173,9 @@ class Batch:
             return "its index is converted to a narrow type"
         return None
 
-    def emit(self) -> None:
+    def emit(self, count: Dim) -> None:
         """Append the array ops to the open block. They take over the loop's ops that are the same on each trip."""
-        self._count = numbers.dim(numbers.trips(*self.loop.operands[:3]))
+        self._count = count
         rewrite.when(numbers.apply("gt", self._count, 0), lambda: self._block(self.loop.body))
 
     def _block(self, block: Block) -> list[Value]:

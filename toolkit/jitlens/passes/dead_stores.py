@@ -26,7 +26,7 @@ def run(graph: Graph, log: PassRecord) -> None:
                 if (target := _target(op)) is not None and (
                     part := _overwritten(target, block.ops[at + 1 : at + _REACH], aliases)
                 ):
-                    if part is target or frame_pays(target, part):
+                    if part is target or frame_pays(target, part) and not _reads_itself(op, aliases):
                         covered[op] = part
 
     def edit(op: Op) -> list[Value] | None:
@@ -62,6 +62,11 @@ def _target(op: Op) -> Value | None:
     if op.kind is memory.ASSIGN and len(op.operands) == 2:
         return op.operands[0]
     return op.result if op.kind in (memory.COPY, memory.FILL) and op.result.is_array else None
+
+
+def _reads_itself(op: Op, aliases: Aliases) -> bool:
+    """Then one side of a frame could overwrite what the next has to read."""
+    return op.kind is memory.ASSIGN and op.operands[1].is_array and aliases.may_alias(*op.operands)
 
 
 def _overwritten(target: Value, later: list[Op], aliases: Aliases) -> Value | None:

@@ -69,7 +69,11 @@ def trip_cost(loop: Op) -> Poly | None:
             return None
         total += most
     has_loops = any(op.kind is FOR for op in loop.body.walk())
-    return total if not has_loops or at_most(total, _BUDGET) else None
+    return total if not has_loops or is_short(total) else None
+
+
+def is_short(cost: Poly) -> bool:
+    return at_most(cost, _BUDGET)
 
 
 def in_stretches(
@@ -78,7 +82,7 @@ def in_stretches(
     """Append what stands for `loop`. `run(first, count, carried)` appends one stretch of at least one trip."""
     start, stop, step = loop.operands[:3]
     stride, trips = poly(step).constant or 1, numbers.trips(start, stop, step)
-    if at_most(1, trips) and (loop.attrs.get("atomic") or at_most(trips * cost, _BUDGET)):
+    if at_most(1, trips) and (loop.attrs.get("atomic") or is_short(trips * cost)):
         return list(run(start, numbers.dim(trips), loop.operands[3:]))
     length = trips if loop.attrs.get("atomic") else numbers.floor_divide(_BUDGET, numbers.maximum(cost, 1))
     length = numbers.maximum(length, 1)

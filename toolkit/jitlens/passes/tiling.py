@@ -84,6 +84,7 @@ class Tiles:
         self.loop, self.cost, self.aliases, self.inside = loop, cost, aliases, dependence.defined_in(loop)
         self.ops = [op for op in loop.body.walk() if op.kind is not effects.PUBLISH]
         self.touches = [_whole_numbers(touch) for op in self.ops for touch in dependence.touches(op)]
+        self.used = {value for op in self.ops for value in op.operands}
         self.written = {t.access.base for t in self.touches if t.writes} - self.inside
         self.rows: Dim = next(t for t in self.touches if t.op is largest).counters[axis].extent  # type: ignore[assignment]
         self.kernels = {largest: axis}  # the axis of the domain that is cut
@@ -160,6 +161,8 @@ class Tiles:
                 if any(storage(v) in self.arrays for v in op.operands):
                     raise _Unsuitable
         slots = [v for op in (loop, *self.ops) if op.kind is FOR for v in op.carried if v.is_array]
+        if any(len({v.is_array for v in op.carried}) > 1 for op in self.ops if op.kind is FOR):
+            raise _Unsuitable  # a number may say that an array beside it does not exist
         for array, (axis, start) in self.arrays.items():
             if array not in self.written:
                 is_own = (
@@ -277,13 +280,15 @@ class _Cutter:
         links = [(k, k, 1) for k in range(array.ndim)]
         return views.view(self.mapping.get(array, array), starts, self._shape(array, axis), links)
 
-    def _passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+    def _passed(self, values: Sequence[Value], slots: Sequence[Value], first: bool = False) -> list[Value]:
         passed = []
         for value, slot in zip(values, slots):
             if slot not in self.tiles.arrays:
                 passed.append(self.mapping.get(value, value))
             elif value in self.tiles.arrays and self._shrinks(value):
                 passed.append(self.mapping[value])
+            elif first and slot not in self.tiles.used:  # then there may be no array yet
+                passed.append(memory.empty(self._type(slot)))
             else:
                 passed.append(memory.fill(self._type(slot), self.rows_of(value, self.tiles.arrays[slot][0])))
         return passed
@@ -297,7 +302,7 @@ class _Cutter:
 
         slots = [Value(self._type(v) if v in self.tiles.arrays else v.type, v.name) for v in loop.carried]
         bounds = [self.mapping.get(v, v) if isinstance(v, Value) else v for v in operands[:3]]
-        first = self._passed([v for v in operands[3:] if isinstance(v, Value)], loop.carried)
+        first = self._passed([v for v in operands[3:] if isinstance(v, Value)], loop.carried, first=True)
         return stretches.for_loop(bounds[0], bounds[1], bounds[2], first, slots, body).results
 
     def _block(self, block: Block) -> None:
