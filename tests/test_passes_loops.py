@@ -292,3 +292,12 @@ def test_tiling_gives_back_an_array_that_only_the_loop_defines():
         return last
 
     assert record("tiling", f, TALL).rewrites
+
+
+def test_a_constant_in_a_branch_that_no_trip_takes_gives_no_warning():
+    def f(x):
+        for i in range(len(x)):
+            if x[i] > 100:
+                x[i] = 1e300
+
+    assert record("array_loops", f, X.astype(np.float32)).rewrites

@@ -17,7 +17,7 @@ from jitlens.ir.builder import bind, current
 from jitlens.ir.graph import BOOL, FOR, IF, INT, JUMP, Array, Block, Dim, Op, Trait, Value, jump
 from jitlens.ir.sizes import Poly, at_most, poly, product
 from jitlens.loops import forms
-from jitlens.ops import effects, elementwise, indexing, memory, numbers, reductions, views
+from jitlens.ops import elementwise, indexing, memory, numbers, reductions, views
 from jitlens.passes import overlap
 from jitlens.passes.lanes import Lanes
 
@@ -51,11 +51,6 @@ def _is_pairwise(op: Op) -> bool:
     fastest = next((axis for axis in reversed(op.attrs["order"]) if shape[axis] != 1), None)
     is_rounded = op.attrs["ufunc"] is np.add and op.result.dtype.kind in "fc"
     return is_rounded and fastest in axes and not at_most(product(shape[axis] for axis in axes), _IN_A_ROW)
-
-
-def _always_warns(op: Op) -> bool:
-    is_fixed = op.kind.has(Trait.ELEMENTWISE) and all(isinstance(v, Const) for v in op.operands)
-    return is_fixed and not op.result.is_array and effects.evaluate_constant(op.result) is op.result
 
 
 class Batch:
@@ -113,8 +108,6 @@ class Batch:
     def _obstacle(self, op: Op) -> str | None:
         if op.may_fail:
             return "it has a check that could not be proved"
-        if op in self.masked and _always_warns(op):
-            return "only some trips give its warning"
         if op.kind is JUMP:
             return None if op.parent and op.parent.owner is op.target else "it can end early"
         if op.kind.has(Trait.EFFECT | Trait.TERMINATOR):
