@@ -322,6 +322,13 @@ def test_a_result_that_is_not_numpys_is_traced_to_its_line():
     assert "differs from NumPy" in explorer.verdict and "first diverge on line 1" in explorer.verdict
 
 
+@pytest.mark.parametrize("seed, expected", [("", "the generator has no seed"), ("5", "identical results")])
+def test_draws_without_a_seed_are_no_difference(seed, expected):
+    trace, _ = run_cell(f"v = np.random.default_rng({seed}).normal(size=99) / 3 + 1")
+    assert expected in jl.explore(trace).verdict
+    assert (trace.with_options(fast_math=True).divergence() is None) == (not seed)
+
+
 def test_the_saved_output_survives_nbconvert(explorer):
     output = nbformat.v4.new_output("display_data", static.bundle(explorer.view))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("", outputs=[output])])

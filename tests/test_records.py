@@ -393,6 +393,23 @@ def test_an_iterator_is_never_advanced():
     assert "iterator" in measure(trace).unmeasured[0][1] and int(next(numbers)) == 1
 
 
+def test_a_shuffled_dataset_is_measured_and_keeps_its_order_of_passes():
+    def epoch(batches):
+        total = np.zeros(2)
+        for batch in batches:
+            total = total * 0.5 + batch[0]
+        return total
+
+    def shuffled():
+        return jl.Dataset.from_slices(np.arange(40.0).reshape(20, 2)).shuffle(20, seed=1).batch(4)
+
+    plain, traced = shuffled(), shuffled()
+    expected = [np.asarray(epoch(plain)) for _ in range(2)]
+    trace = jl.trace(epoch, traced)
+    assert not trace.python_lines and measure(trace).max_ulp == 0
+    np.testing.assert_array_equal([np.asarray(trace.result), np.asarray(epoch(traced))], expected)
+
+
 def test_the_cuda_of_several_regions_is_one_translation_unit():
     trace, _ = run_cell("a = u * 2 + 1\nprint()\nb = u * u - 1", {"u": np.ones(9)})
     names = re.findall(r"__global__.* (\w+)\(", trace.ir("cuda"))

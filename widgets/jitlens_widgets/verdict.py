@@ -65,7 +65,8 @@ class Verdict:
 
 def _agreement(measurement: Measurement) -> str:
     if not measurement.differences:
-        return "results not compared"
+        is_unseeded = any(timing.region.is_unseeded for timing in measurement.timings)
+        return "results not compared" + ", since the generator has no seed" * is_unseeded
     if not measurement.agrees:
         worst = max((d for d in measurement.differences if not d.is_rounding), key=lambda d: d.relative)
         amount = f" by up to {worst.absolute:.2g}" if math.isfinite(worst.absolute) else ""
@@ -110,6 +111,10 @@ def judge(trace: Trace, measurement: Measurement) -> Verdict:
         details.append(
             f"{min(share, 0.99):.0%} of the time is Python; the rest runs at {number(measurement.compiled_speedup)}×"
         )
+    if measurement.differences and (
+        rest := sum(t.stopped or t.region.is_unseeded for t in measurement.timings)
+    ):
+        details.append(f"{counted(rest, 'region')} not compared")
     if measurement.unmeasured:
         details.append(f"{counted(len(measurement.unmeasured), 'region')} not measured")
     warning = details.pop(0) if measurement.agrees is False else ""
@@ -124,7 +129,13 @@ def of_study(study: Study) -> Verdict:
     if usual is None or usual is now or usual.measurement is None or not now.is_timed:
         return found
     change = _change(slowdown(now.measurement, usual.measurement))
-    text = f"{change} than the defaults" if "×" in change else "as fast as the defaults" if change else ""
+    text = (
+        f"{change} than the defaults"
+        if "×" in change
+        else "no clear change from the defaults"
+        if change
+        else ""
+    )
     return replace(found, details=[text] * bool(text) + found.details)
 
 

@@ -205,7 +205,9 @@ def _measure_region(
                 own = times if is_own else _time(replay, replay.compiled(replay.options), seconds, limit)[0]
                 replay.seconds = median(own)
             weight = max(region.seconds / replay.seconds, 1)
-        differences = [] if expected is None else _differences(region, replay, outcome, expected, limit)
+        differences = []
+        if expected is not None and not region.is_unseeded:
+            differences = _differences(region, replay, outcome, expected, limit)
     return RegionTiming(region, baseline, times, weight, differences, expected is None)
 
 

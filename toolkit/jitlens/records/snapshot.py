@@ -23,6 +23,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from jitlens.decorator import Function
 from jitlens.placement.devices import Device, named
+from jitlens.tensors.datasets.dataset import Dataset, assemble
 from jitlens.tracing import guards
 
 _ALIGNMENT = 64
@@ -200,6 +201,16 @@ class Snapshot:
         if kind is np.random.RandomState:
             twin = copy.deepcopy(thing)
             self._resets.append(functools.partial(twin.set_state, twin.get_state(legacy=False)))
+            return twin
+        if kind is np.random.SeedSequence:  # a shuffling dataset spawns one child for each pass
+            twin = copy.deepcopy(thing)
+            self._resets.append(functools.partial(twin.__init__, **twin.state))
+            return twin
+        if kind is Dataset:  # a pass that the user's own has begun stays with that one
+            parts = self.copy(thing._parts)
+            twin = assemble(thing._stage, thing.device, thing._where, parts)
+            twin._learned = thing._learned
+            self._resets.append(twin._started.clear)
             return twin
         return self._copy_instance(thing) if id(thing) in self._keys else thing
 

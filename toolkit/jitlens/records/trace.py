@@ -24,6 +24,7 @@ from jitlens.records.replay import CannotReplay, Replay
 from jitlens.runtime.variant import Variant
 
 STAGES = ("traced", "optimized", "placed", "loops", "llvm", "asm", "cuda", "dot")
+_SEEDING = ("random.default_rng", "random.RandomState", "random.seed")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,14 @@ class Region:
         """The lines of source that it covers, those of helpers too."""
         own = {(self.location.file, line) for line in range(self.location.line, self.last_line + 1)}
         return own | work.compiled_lines(self.traced)
+
+    @cached_property
+    def is_unseeded(self) -> bool:
+        """Whether it seeds a generator from the system, so that no two runs give the same numbers."""
+        return any(
+            op.attrs.get("name") in _SEEDING and "function" in op.attrs and not op.operands
+            for op in self.traced.walk()
+        )
 
     @cached_property
     def work_varies(self) -> bool:
@@ -244,7 +253,7 @@ class Trace:
         for region in self.regions:
             options = region.variant.options
             other = options.changed(defaults(options) | settings.validate(reference))
-            if other is not options and isinstance(region.replay, Replay):
+            if other is not options and not region.is_unseeded and isinstance(region.replay, Replay):
                 with suppress(CannotReplay):
                     if (found := divergence.find(region.replay, options, other, limit)) is not None:
                         return found

@@ -149,7 +149,11 @@ def start(t: Tracer, pipeline: pipelines.Pipeline) -> Cursor:
     dataset.use(pipeline, t.builder.location)
     cursor = Cursor(pipeline.device, signatures.of(t, pipeline), None, names=pipeline.names_read(t))
     real = pipelines.handle(t, pipeline, cursor.copied)
-    why = {} if pipeline.is_repeatable else {"unrepeatable": "its dataset calls Python code, or shuffles"}
+    why = (
+        {}
+        if pipeline.is_repeatable
+        else {"unrepeatable": "its dataset calls Python code, or is shuffled in the traced code"}
+    )
     [cursor.handle] = _tied(
         "iter", cursor.device, lambda _: lambda ds: [Iterator(ds)], [real], [HANDLE], **why
     )

@@ -108,7 +108,9 @@ class Pipeline(Wrapper):
     def is_repeatable(self) -> bool:
         """Whether a pass over the real dataset leaves no trace, so that measuring may make more."""
         sources = (part for part in self.parts if isinstance(part, Pipeline))
-        return self.stage in _PURE_STAGES and all(source.is_repeatable for source in sources)
+        # Measuring copies the seeds of the user's own dataset. One that is made here may have fresh ones each time.
+        is_pure = self.stage in _PURE_STAGES or self.stage == "shuffle" and self.origin is not None
+        return is_pure and all(source.is_repeatable for source in sources)
 
     def names_read(self, t: Tracer) -> frozenset[str]:
         """What the functions of all its stages may read."""
