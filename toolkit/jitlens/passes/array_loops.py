@@ -100,7 +100,8 @@ def _runs_along_memory(loop: Op, ops: list[Op], step: int) -> bool:
             loss += work * (_MAX_OPS if touch.writes else 0) if is_flat else work
         elif not _is_contiguous(touch):
             gain += work
-    return gain > 2 * loss
+    largest = max(map(schedule.work, filter(access.is_kernel, ops)), default=0)
+    return gain > 2 * loss and _SHORT * gain >= largest
 
 
 def _is_contiguous(touch: Touch) -> bool:

@@ -9,7 +9,7 @@ from jitlens.ir.sizes import product, same_shape
 from jitlens.ops import indexing, memory
 from jitlens.passes.log import PassRecord
 
-_MAX_KNOWN, _REPEATS = 16, 8
+_MAX_KNOWN, _REPEATS, _CACHE_LINE = 16, 8, 64
 
 
 def run(graph: Graph, log: PassRecord) -> None:
@@ -30,7 +30,9 @@ def _is_worth_keeping(op: Op) -> bool:
     if _REPEATS * _size(access.base_of(value)) <= _size(target):
         return True
     is_computed = value.op is not None and value.op.kind.has(Trait.ELEMENTWISE)
-    return is_computed and same_shape(value.shape, target.shape) and not target.array.unit
+    axis = layout.fastest_axis(target.array)
+    is_far = axis is not None and access.estimate(layout.strides(target)[axis]) >= _CACHE_LINE
+    return is_computed and is_far and same_shape(value.shape, target.shape)
 
 
 def _size(array: Value) -> int:
