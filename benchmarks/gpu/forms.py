@@ -18,7 +18,8 @@ from ..workloads.registry import Args, Rng
 DEVICE = "gpu:0"
 FRAMEWORKS = ("jitlens", "cupy", "jax", "torch")
 LAUNCH_BOUND = "launch-bound"
-SIDE, _STEPS_IN_A_GRAPH = 128, 10
+SIDE = 128
+_STEPS_IN_A_GRAPH = 2  # torch.compile unrolls them, and ten take it minutes
 
 
 def workload_named(name: str) -> Workload:

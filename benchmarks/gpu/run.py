@@ -14,7 +14,7 @@ from . import worker
 from .forms import FRAMEWORKS, LAUNCH_BOUND, SIDE
 
 Results = dict[str, dict[str, dict[str, Any]]]  # by framework and name
-_COMPILING = 0.5  # of the budget
+_COMPILING = 0.6  # of the budget
 
 
 def _collect(pipe: Any, rows: dict[str, dict[str, Any]], deadline: float) -> bool:
@@ -43,7 +43,7 @@ def measure(
     try:
         for framework in results:
             pipes[framework], other_end = context.Pipe()
-            arguments = other_end, framework, names, size, started + 0.8 * _COMPILING * seconds, setting
+            arguments = other_end, framework, names, size, started + 0.9 * _COMPILING * seconds, setting
             processes[framework] = context.Process(target=worker.serve, args=arguments)
             processes[framework].start()
             other_end.close()

@@ -1,10 +1,11 @@
 """One framework's process. All of them compile at once, and then each in turn has the GPU to itself for timing."""
 
 import copy
+import signal
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -32,6 +33,34 @@ def _time(form: Form, inputs: Args) -> float:
     return statistics.median(times[len(times) // 3 :])
 
 
+class _OutOfTime(BaseException):
+    pass
+
+
+def _ring(*_: Any) -> None:
+    raise _OutOfTime
+
+
+def _checked(pipe: Connection, framework: str, name: str, size: str) -> Iterator[tuple[str, Form, Args]]:
+    """The forms of a workload that compile and give NumPy's results."""
+    try:
+        workload = workload_named(name)
+        if not (own := forms(framework, workload)):
+            return pipe.send((name, {"error": "it does not apply"}))
+        reference = Reference(workload.function, inputs := workload.inputs(size))
+    except Exception as error:
+        return pipe.send((name, {"error": _describe(error)}))
+    for form in own:
+        try:
+            result = form.call(*(args := form.prepare(copy.deepcopy(inputs))))
+            if not form.own_random_stream:
+                check_values(form, to_host(result), to_host(args), reference)
+        except Exception as error:
+            pipe.send((name, {"error": _describe(error)}))
+        else:
+            yield name, form, inputs
+
+
 def serve(
     pipe: Connection,
     framework: str,
@@ -43,24 +72,13 @@ def serve(
     """Sends `(name, figures)` as they come, and None after each of the two phases."""
     ready = []
     with setting():
-        for name in (name for name in names if time.time() < deadline):
-            try:
-                workload = workload_named(name)
-                if not (own := forms(framework, workload)):
-                    pipe.send((name, {"error": "it does not apply"}))
-                    continue
-                reference = Reference(workload.function, inputs := workload.inputs(size))
-            except Exception as error:
-                pipe.send((name, {"error": _describe(error)}))
-                continue
-            for form in own:
-                try:
-                    result = form.call(*(args := form.prepare(copy.deepcopy(inputs))))
-                    if not form.own_random_stream:
-                        check_values(form, to_host(result), to_host(args), reference)
-                    ready.append((name, form, inputs))
-                except Exception as error:
-                    pipe.send((name, {"error": _describe(error)}))
+        signal.signal(signal.SIGALRM, _ring)  # so that one slow compilation does not cost the earlier ones
+        with suppress(_OutOfTime):
+            signal.alarm(max(int(deadline - time.time()), 1))
+            for name in names:
+                for found in _checked(pipe, framework, name, size):
+                    ready.append(found)
+            signal.alarm(0)
         pipe.send(None)
         pipe.recv()
         try:
