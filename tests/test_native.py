@@ -499,3 +499,19 @@ def test_picking_floats_without_a_branch_is_silent_about_nan(dtype):
     a = RNG.choice([np.nan, np.inf, 0.0, -1.0, 0.5, 2.0, 0.25], 300).astype(dtype)
     with warnings.catch_warnings(action="error"):
         assert_same(lambda a, ends: fn(a, ends[0], ends[1]), a, np.array([0.25, 1], dtype))
+
+
+@pytest.mark.parametrize("wanted, vector_bytes", [("native", 64), ("avx2", 32)])
+def test_code_can_be_held_to_avx2(wanted, vector_bytes, monkeypatch):
+    if not machine.host().machine.triple.startswith("x86"):
+        pytest.skip("needs an x86 processor")
+    names = "avx avx2 fma avx512f avx512vl".split()
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(dict.fromkeys(names, True)))
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "skylake-avx512")
+    monkeypatch.setenv("JITLENS_CPU", wanted)
+    host = machine.host.__wrapped__()
+    monkeypatch.setattr(machine, "host", lambda: host)
+    assembly = jl.function(lambda x: np.maximum(x * 2, 1)).lower(np.ones(9999)).ir("asm")
+    assert host.vector_bytes == vector_bytes and ("zmm" in assembly or "%k1" in assembly) == (
+        wanted == "native"
+    )

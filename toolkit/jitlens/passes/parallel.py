@@ -164,6 +164,8 @@ def _decide(team: list[Op], log: PassRecord) -> None:
     mean, mixed = sum(costs.values()) / max(len(costs), 1), any(map(_is_serial, team))
     for op in costs:
         least = schedule.THREADS_PAY * (_ALONE if mixed else min(costs[op] / mean, _ALONE)) * _lanes(op)
+        if schedule.cost(op).constant is None:  # its team is only a guess, so it has to pay for itself
+            least = max(least, 3 * schedule.THREADS_PAY)
         if _is_serial(op):
             log.decline(op, "not threaded: it has to keep NumPy's order of operations")
         elif at_most(schedule.cost(op), int(least)):
