@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import jitlens as jl
-from fuzz import comparison, nests, worker
+from fuzz import comparison, layouts, nests, trips, worker
 from fuzz.generator import generate
 from fuzz.program import Program
 from fuzz.shrinking import shrink
+from jitlens.cpu.rounds import Rounds
 
 
 @pytest.mark.parametrize("start", range(0, 150, 50))
@@ -28,6 +29,22 @@ def test_random_loop_nests_agree_with_numpy():
     verdicts = [comparison.check(program) for program in programs]
     assert not [f"{p}# {v.difference}" for p, v in zip(programs, verdicts) if v.difference]
     assert sum(verdict.in_python is None for verdict in verdicts) >= 24
+
+
+def test_random_layouts_agree_with_numpy():
+    programs = [layouts.generate(seed) for seed in range(25)]
+    verdicts = [comparison.check(program) for program in programs]
+    assert not [f"{p}# {v.difference}" for p, v in zip(programs, verdicts) if v.difference]
+    assert sum(verdict.in_python is None for verdict in verdicts) >= 22
+
+
+def test_random_threaded_loops_agree_with_numpy(monkeypatch):
+    threaded, offer = set(), Rounds.offer
+    monkeypatch.setattr(Rounds, "offer", lambda *given: (threaded.add(seed), offer(*given))[1])
+    for seed in range(14):
+        program = trips.generate(seed)
+        assert not (difference := comparison.check(program).difference), f"{program}# {difference}"
+    assert len(threaded) >= 4
 
 
 HAZARDS = (Path(__file__).parent / "fuzz" / "hazards.txt").read_text().split("\n\n")

@@ -6,9 +6,11 @@ import sys
 import time
 from collections import Counter
 
-from . import generator, nests
+from . import generator, layouts, nests, trips
 from .shrinking import shrink
 from .worker import Worker
+
+FAMILIES = {"mixed": generator, "nests": nests, "trips": trips, "layouts": layouts}
 
 
 def main():
@@ -17,11 +19,9 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many programs to run")
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to cut down each failure")
     parser.add_argument("--reasons", action="store_true", help="list why programs did not compile whole")
-    parser.add_argument(
-        "--nests", action="store_true", help="make loop nests, for the passes that reorder them"
-    )
+    parser.add_argument("--family", choices=FAMILIES, default="mixed", help="the kind of programs to make")
     arguments = parser.parse_args()
-    generate = (nests if arguments.nests else generator).generate
+    generate = FAMILIES[arguments.family].generate
     started, reasons, failed, raised = time.perf_counter(), Counter(), [], 0
     with Worker() as worker:
         for seed in range(arguments.start, arguments.start + arguments.count):

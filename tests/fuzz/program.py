@@ -81,6 +81,16 @@ class Data:
         """Floats whose sums and dot products are exact in any order."""
         return self._kept((self.rng.integers(-8, 9, shape) / 4).astype(dtype))
 
+    def extremes(self, dtype, shape):
+        """Numbers of every size that the dtype has, with its limits among them."""
+        if "int" not in dtype:
+            return self.numbers(dtype, shape, special=True)
+        limits = np.iinfo(dtype)
+        values = self.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+        values >>= self.rng.integers(0, limits.bits, shape, dtype)
+        edges = self.rng.choice(np.array([limits.min, limits.max], dtype), shape)
+        return self._kept(np.where(self.rng.random(shape) < 0.03, edges, values))
+
     def positions(self, size):
         return self._kept(self.rng.integers(0, max(size, 1), size))
 

@@ -1,0 +1,116 @@
+"""Programs that stand just outside the conditions of an optimization."""
+
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import jitlens as jl
+from promise import agree
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def rewritten_by(function, *arguments):
+    return {record.name for record in jl.trace(function, *arguments).regions[0].notes if record.rewrites}
+
+
+def test_an_assignment_from_its_own_target_is_not_cut_down_to_a_frame():
+    def flipped(a):
+        np.copyto(a, a[::-1])
+        a[1:-1, 1:-1] = 0
+
+    def copied(a, b):
+        np.copyto(a, b[::-1])
+        a[1:-1, 1:-1] = 0
+
+    agree(flipped, (numbers(100, 90),))
+    assert "dead_stores" in rewritten_by(copied, numbers(100, 90), numbers(100, 90))
+
+
+def test_a_recurrence_forgets_what_it_stored_in_a_freed_array():
+    def smoothed(x):
+        for i in range(1, len(x)):
+            x[i] = x[i - 1] * 0.5 + 1
+            x = np.cumsum(np.roll(x, 1) * 0.01)
+        return x
+
+    agree(smoothed, (numbers(150),))
+
+
+def test_a_constant_warns_only_if_a_trip_gets_to_it():
+    def capped(a):
+        for i in range(len(a)):
+            if a[i] > 100:
+                a[i] = np.log(0)
+
+    def narrowed(a):
+        for i in range(len(a)):
+            if a[i] > 100:
+                a[i] = 1e300
+
+    agree(capped, (numbers(100),), (numbers(100) * 100,))
+    agree(narrowed, (numbers(100).astype(np.float32),))
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_writes_through_windows_that_overlap_keep_their_order(is_warm):
+    def damp(windows):
+        for j in range(windows.shape[1]):
+            windows[:, j] = windows[:, j] * 0.5 + j
+
+    compiled, own, plain = jl.function(damp), numbers(79), numbers(79)
+    if is_warm:
+        compiled(numbers(40, 50)[:, :40])
+    compiled(sliding_window_view(own, 40, writeable=True))
+    damp(sliding_window_view(plain, 40, writeable=True))
+    np.testing.assert_array_equal(own, plain)
+
+
+def test_an_interrupt_ends_a_loop_that_became_array_ops():
+    def widest_gaps(a, gaps):
+        for j in range(a.shape[1]):
+            gaps[j] = np.abs(a[:, j][:, None] - a[:, j]).max()
+
+    a, gaps = numbers(2000, 1000), np.zeros(1000)
+    compiled = jl.function(widest_gaps, strict=True)
+    assert "array_loops" in rewritten_by(widest_gaps, a[:20], gaps.copy())
+
+    def interrupt(*_):
+        if gaps.any():
+            raise KeyboardInterrupt
+
+    handler = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compiled(a, gaps)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+    done = np.count_nonzero(gaps)
+    assert 0 < done < len(gaps)
+    np.testing.assert_array_equal(gaps[:done], np.ptp(a[:, :done], axis=0))
+
+
+def test_array_ops_do_not_hold_the_temporaries_of_all_trips():
+    def spreads(a, out):
+        for j in range(a.shape[1]):
+            gaps = a[:, j][:, None] / a[:, j]
+            out[:, j] = (gaps / gaps.max()).max(axis=0) + gaps.T.min(axis=0)
+
+    a, own, plain = numbers(200, 500), np.zeros((200, 500)), np.zeros((200, 500))
+    compiled = jl.function(spreads, strict=True)
+    assert "array_loops" in rewritten_by(compiled, a, own)
+    tracemalloc.start()
+    try:
+        compiled(a, own)
+        assert tracemalloc.get_traced_memory()[1] < 200 * 200 * 500 * 8 / 2
+    finally:
+        tracemalloc.stop()
+    spreads(a, plain)
+    np.testing.assert_array_equal(own, plain)
