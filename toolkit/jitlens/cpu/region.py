@@ -387,6 +387,8 @@ class RegionPrinter:
             slot.define(value)
         self._block(op.body)
         f.start(target.label)
+        if rounds is not None:
+            rounds.end_trip()
         if polls:
             state.spend(weight)
             # In the middle of an `atomic` loop, which is short, arrays are in a state that the program never has.

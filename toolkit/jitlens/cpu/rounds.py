@@ -132,6 +132,7 @@ class Rounds:
         self.mark = self.f.variable("i64", state.work())
         self.since = self.f.variable("i64", state.part(self.loop.operands[0]))
         self.cap = self.f.variable("i64", 2**40)
+        self.postponed = self.f.variable("i64", 0)
 
     def _is_visible(self, array: Value) -> bool:
         """Whether Python may see this array after an error."""
@@ -158,9 +159,17 @@ class Rounds:
             count = self._count(first, each, left)
             with f.when(self._pays(count, each)), f.statement():
                 index.set(f.add(first, f.mul(self._run(first, count, each), step)))
+                if self.trips.publishes:  # the variables lag behind until the next trip has assigned them all
+                    self.postponed.set(f.max(f.sub(f.mul(each, 4), state.fuel.get()), 0))
+                    state.postpone_poll(self.postponed.get())
             self.mark.set(state.work())
             self.since.set(index.get())
         state.uses_threads = True
+
+    def end_trip(self) -> None:
+        if self.trips.publishes:
+            self.state.postpone_poll(self.f.sub(0, self.postponed.get()))
+            self.postponed.set(0)
 
     def _saved_bytes(self) -> Int:
         """For each trip."""

@@ -182,6 +182,11 @@ class State:
     def spend(self, fuel: Int) -> None:
         self.fuel.set(self.f.sub(self.fuel.get(), fuel))
 
+    def postpone_poll(self, fuel: Int) -> None:
+        """By so much work, or with a negative amount bring it forward."""
+        for variable in (self.fuel, self.granted):
+            variable.set(self.f.add(variable.get(), fuel))
+
     def work(self) -> Int:
         """All the fuel that has been spent."""
         return self.f.sub(self.granted.get(), self.fuel.get())
