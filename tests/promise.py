@@ -6,6 +6,7 @@ import inspect
 import io
 import linecache
 import os
+import signal
 import textwrap
 import traceback
 import warnings
@@ -13,6 +14,7 @@ from functools import partial
 from itertools import count
 
 import numpy as np
+import pytest
 
 import jitlens as jl
 from jitlens.records.recorder import record_cell
@@ -125,6 +127,25 @@ def cell_agrees(text, **variables):
     for trace in traces:
         check_lines(trace, text)
     return traces[0] if traces else None
+
+
+@contextlib.contextmanager
+def interrupted_once(has_begun):
+    """The code inside has to end by a Ctrl-C, which comes when `has_begun()`."""
+
+    def interrupt(*_):
+        if has_begun():
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise KeyboardInterrupt
+
+    handler = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
 
 
 def compilations(function):

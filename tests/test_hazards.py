@@ -1,6 +1,5 @@
 """Programs that stand just outside the conditions of an optimization."""
 
-import signal
 import tracemalloc
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitlens as jl
-from promise import agree
+from promise import agree, interrupted_once
 
 
 def numbers(*shape):
@@ -80,18 +79,8 @@ def test_an_interrupt_ends_a_loop_that_became_array_ops():
     compiled = jl.function(widest_gaps, strict=True)
     assert "array_loops" in rewritten_by(widest_gaps, a[:20], gaps.copy())
 
-    def interrupt(*_):
-        if gaps.any():
-            raise KeyboardInterrupt
-
-    handler = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            compiled(a, gaps)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
+    with interrupted_once(gaps.any):
+        compiled(a, gaps)
     done = np.count_nonzero(gaps)
     assert 0 < done < len(gaps)
     np.testing.assert_array_equal(gaps[:done], np.ptp(a[:, :done], axis=0))
@@ -114,3 +103,18 @@ def test_array_ops_do_not_hold_the_temporaries_of_all_trips():
         tracemalloc.stop()
     spreads(a, plain)
     np.testing.assert_array_equal(own, plain)
+
+
+def test_an_interrupt_ends_a_stencil_beside_an_accelerator():
+    def climb(a, steps):
+        with jl.device("virtual:0"):
+            start = a.sum()
+        for _ in range(steps):
+            a[1:-1, 1:-1] = np.maximum(a[2:, 1:-1], a[1:-1, 1:-1]) + 1
+        return start
+
+    a, compiled = np.zeros((100, 100)), jl.function(climb, strict=True)
+    assert "double_buffering" in rewritten_by(compiled, a.copy(), 5)
+    with interrupted_once(a.any):
+        compiled(a, 10**6)
+    assert 0 < a[1, 1] < 10**6 and np.all(a[1:-1, 1:-1] == a[1, 1])

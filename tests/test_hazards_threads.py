@@ -1,12 +1,9 @@
 """What can be seen of work that goes to threads."""
 
-import signal
-
 import numpy as np
-import pytest
 
 import jitlens as jl
-from promise import run_cell
+from promise import interrupted_once, run_cell
 
 CELL = """
 done = 0
@@ -23,19 +20,8 @@ for i in range(len(out)):
 def test_an_interrupt_finds_the_variables_of_one_trip():
     names = {"out": np.zeros(10**6), "n": 20_000, "x": np.ones(7)}
 
-    def interrupt(*_):
-        if names["out"][200]:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            raise KeyboardInterrupt
-
-    handler = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            run_cell(CELL, names, threads=2)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
+    with interrupted_once(lambda: names["out"][200]):
+        run_cell(CELL, names, threads=2)
     assert names["done"] == np.count_nonzero(names["out"])
     assert names["done"] - names["i"] in (0, 1)
 

@@ -168,7 +168,7 @@ def _stretch(
         memory.assign(spare, array)
     buffers = [array, spare]
     steps = stretches.for_loop(first, stop, step, [*carried, *buffers], [*loop.carried, *buffers], trip)
-    steps.attrs["atomic"] = True
+    steps.attrs["atomic"] = not keeps_frame or loop.attrs.get("atomic", False)  # else it has all the trips
     is_odd = numbers.apply("eq", numbers.apply("mod", count, 2), 1)
     rewrite.when(is_odd, lambda: memory.assign(array, spare))
     return steps.results[:-2]
