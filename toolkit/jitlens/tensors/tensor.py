@@ -16,7 +16,7 @@ from jitlens.tracing.operators import UFUNCS
 
 _new = object.__new__
 _METHODS = (
-    "all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal dot max mean min nonzero "
+    "all any argmax argmin argsort clip conj conjugate copy cumprod cumsum diagonal dot max mean min nonzero "
     "prod ravel repeat round squeeze std sum swapaxes take trace var"
 ).split()
 
@@ -76,14 +76,22 @@ class Tensor:
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
 
-    def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def astype(self, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Any:
+        """A tensor never changes, so `order` and `copy` make no difference."""
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(
+                f"Cannot cast from {self.dtype} to {np.dtype(dtype)} according to the rule {casting!r}"
+            )
+        return np.astype(self, dtype)
+
+    def reshape(self, *shape: Any, order: Any = "C") -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self) -> Any:
-        return np.ravel(self)
+    def flatten(self, order: Any = "C") -> Any:
+        return np.ravel(self, order)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self._device == HOST:

@@ -278,6 +278,10 @@ class _Probe:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _BoxProbe in types
 
+    def __getitem__(self, at: int) -> _Probe:
+        """Some functions, such as `np.stack`, look at the items of an argument."""
+        return [self][at]
+
 
 class _BoxProbe(_Probe):
     pass
