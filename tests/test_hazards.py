@@ -18,6 +18,16 @@ def rewritten_by(function, *arguments):
     return {record.name for record in jl.trace(function, *arguments).regions[0].notes if record.rewrites}
 
 
+def test_columns_with_an_exponent_each_keep_numpys_shortcuts():
+    def powers(a, exponents):
+        out = np.empty_like(a)
+        for j in range(a.shape[1]):
+            out[:, j] = a[:, j] ** exponents[j]
+        return out
+
+    agree(powers, (np.tile([[-0.0], [4.0], [0.0]], (20, 40)), np.full(40, 0.5)))
+
+
 def test_an_assignment_from_its_own_target_is_not_cut_down_to_a_frame():
     def flipped(a):
         np.copyto(a, a[::-1])

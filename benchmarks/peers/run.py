@@ -17,12 +17,19 @@ from .worker import PEERS, Figures, measure
 Report = dict[str, Any]
 
 
+def _start(set_up: Callable[[], None] | None) -> None:
+    """jitlens would take the process for one worker of many, and keep to one thread."""
+    os.environ.setdefault("OMP_NUM_THREADS", machine.describe()["cores"])
+    if set_up is not None:
+        set_up()
+
+
 def _measured(
     framework: str, tasks: list[tuple[str, str]], set_up: Callable[[], None] | None
 ) -> Iterator[tuple[str, str, Figures | None]]:
     remaining = iter(tasks)
     while True:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), set_up) as process:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (set_up,)) as process:
             for name, size in remaining:
                 try:
                     yield name, size, process.submit(measure, framework, name, size).result()

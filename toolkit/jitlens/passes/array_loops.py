@@ -25,7 +25,7 @@ def run(graph: Graph, log: PassRecord) -> None:
     for block in reversed(graph.body.blocks()):
         for loop in [op for op in block.ops if _is_candidate(op)]:
             aliases = aliases or Aliases(graph)
-            if obstacle := Batch(loop, aliases).obstacle() or _dependence(loop, aliases):
+            if obstacle := Batch(loop, aliases).obstacle() or _dependence(loop, aliases) or _own_power(loop):
                 log.decline(loop, f"left as a loop: {obstacle}")
                 continue
             at = block.ops.index(loop)
@@ -74,6 +74,16 @@ def would_gain(loop: Op, aliases: Aliases) -> bool:
 
 def _dependence(loop: Op, aliases: Aliases) -> str | None:
     return "a trip may need what another one wrote" if dependence.meeting_place(loop, aliases) else None
+
+
+def _own_power(loop: Op) -> str | None:
+    """With one exponent for a whole array NumPy takes shortcuts, such as a square root, that give other results."""
+    inside = dependence.defined_in(loop)
+    for op in loop.body.walk():
+        if op.kind.name == "power" and op.result.is_array and op.result.dtype.kind in "fc":
+            if (exponent := op.operands[1]) in inside and not exponent.ndim:
+                return "each trip raises an array to a power of its own"
+    return None
 
 
 def _is_candidate(loop: Op) -> bool:
