@@ -31,6 +31,11 @@ EDGES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def small_arrays_get_vector_math(monkeypatch):
+    monkeypatch.setattr("jitlens.cpu.nests._MUCH_MATH", 1000)
+
+
 def outcome(function, *args):
     with warnings.catch_warnings(record=True, action="always") as seen, np.errstate(all="warn"):
         result = function(*args)
@@ -63,6 +68,7 @@ def test_results_and_warnings_are_numpys(name, char):
     compiled = jl.function(lambda *args: ufunc(*args), strict=True, threads=3)
     cases = list(zip(*(samples(char) for _ in range(ufunc.nin))))
     cases += [(cases[0][0][::-3], *[np.float64(-1.5)] * (ufunc.nin - 1))]
+    cases += [(cases[5][0], cases[5][0].dtype.type(e)) for e in (-1, 0, 0.5, 1, 2) if name == "power"]
     for args in cases:
         (got, kinds), (want, expected) = outcome(compiled, *args), outcome(ufunc, *args)
         np.testing.assert_array_equal(got, want, strict=True)

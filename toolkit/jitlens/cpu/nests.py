@@ -12,12 +12,13 @@ from jitlens.cpu.sweeps import Span
 from jitlens.cpu.totals import Totals
 from jitlens.ir import access
 from jitlens.ir.graph import Trait
+from jitlens.ir.sizes import product
 from jitlens.loops import expr, forms, lowering, schedule
 from jitlens.loops.expr import in_order
 from jitlens.loops.lowering import Address, Nest
 
 TILE, _STRIP = 32, 128  # rows and columns of a tile, for a transposition
-_LONG_MATH, _MUCH_MATH = 24, 1000  # elements in a row, and in all, from which vector math pays
+_LONG_MATH, _MUCH_MATH = 24, 20_000  # elements in a row, and in all, from which vector math pays
 _SHORT_ROW = 10
 _JAMMED, _LONG_ROW = 4, 64  # rows in one pass, and the length from which their dot products gain from that
 
@@ -261,7 +262,8 @@ class NestPrinter(Totals):
         attrs = self.nest.op.attrs
         ufunc, dtypes, stand_in = attrs["callable"], attrs["loop"], None
         is_repeated = any(op.kind.has(Trait.LOOP) for op in self.nest.op.ancestors())
-        repays_compiling = is_repeated or schedule.work(self.nest.op) >= _MUCH_MATH
+        size_of_all = product(access.domain(self.nest.op)).constant
+        repays_compiling = is_repeated or size_of_all is None or size_of_all >= _MUCH_MATH
         is_long = self.inner is self.nest.split or access.estimate(self.inner.extent) >= _LONG_MATH
         if self.simd and repays_compiling and is_long and schedule.work(self.nest.op) >= _LONG_MATH:
             stand_in = vector_math.loop_for(ufunc, dtypes, bool(attrs.get("approximate")))

@@ -212,6 +212,8 @@ class _Loop:
         with f.forever() as rest:
             count = f.min(f.binary("and", f.sub(size, start := done.get()), -self.width), _TILE)
             f.leave_if(f.compare("eq", count, 0), rest)
+            if self.ufunc is np.power:
+                f.leave_if(self._has_shortcut(), rest)
             hard = self._tile(self._from(start), count)
             done.set(f.add(start, count))
             f.leave_if(
@@ -223,6 +225,14 @@ class _Loop:
         # A kernel may still be running this when the interpreter shuts down.
         abi.python_api("Py_IncRef", None, ctypes.py_object)((library, f.module.objects))
         return library
+
+    def _has_shortcut(self) -> Reg:
+        """Whether all elements have one exponent, and NumPy has a routine of its own for it, such as a square root."""
+        f = self.f
+        exponent, found = f.load(f"i{8 * self.dtype.itemsize}", self.args[1]), reg(0, "i1")
+        for bits in np.array([-1, 0, 0.5, 1, 2], self.dtype).view(f"i{self.dtype.itemsize}").tolist():
+            found = f.binary("or", found, f.compare("eq", exponent, bits))
+        return f.binary("and", found, f.compare("eq", self.steps[1], 0))
 
     def _from(self, start: Int, starts: Sequence[Reg] = ()) -> list[Reg]:
         return [
