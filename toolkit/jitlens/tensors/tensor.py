@@ -82,7 +82,7 @@ class Tensor:
             raise TypeError(
                 f"Cannot cast from {self.dtype} to {np.dtype(dtype)} according to the rule {casting!r}"
             )
-        return np.astype(self, dtype)
+        return np.astype(self, dtype)  # type: ignore[call-overload]
 
     def reshape(self, *shape: Any, order: Any = "C") -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, order)
