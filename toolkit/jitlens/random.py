@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitlens.ops import effects, memory
-from jitlens.placement.devices import Device
+from jitlens.placement.devices import Device, stays_on_host
 from jitlens.tensors import eager, operations, traced
 from jitlens.tensors.operations import operation
 from jitlens.tensors.tensor import Tensor
@@ -93,7 +93,7 @@ _OPERATIONS = {
 
 def _eagerly(draw: Any, shape: Any, first: Any, second: Any, dtype: Any) -> Tensor:
     sizes, (dtype, second) = operations.shape_of(shape), _checked(draw, dtype, second)
-    small = dtype == np.int32 and math.prod(sizes) <= 8
+    small = stays_on_host(dtype, math.prod(sizes))
     return eager.run(_OPERATIONS[draw], (operations.shape_operand(sizes), first, second, dtype), {}, small)
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 HOST, AUTO = "cpu:0", "auto"
 VIRTUAL_DEVICES = 2
+SMALL = 8  # int32 elements that stay in host memory
 _ALWAYS_THERE = [HOST, *(f"virtual:{n}" for n in range(VIRTUAL_DEVICES))]
 _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|cuda|virtual)(?::(\d{1,4}))?", re.IGNORECASE)
 
@@ -114,6 +115,11 @@ class Virtual(Device):
     """An accelerator's stand-in: the CPU's kernels, but memory of its own and a GPU's placement rules."""
 
     costs = replace(Device.costs, latency=2e-6, link=1e10)
+
+
+def stays_on_host(dtype: np.dtype, size: int) -> bool:
+    """Whether a tensor of this many elements is kept in host memory, because it is likely to be a shape."""
+    return size <= SMALL and dtype == np.int32
 
 
 def short_name(name: Any) -> str:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from jitlens.ir.graph import Handle, Op, Trait, Unranked, Value
 from jitlens.ir.sizes import product
 from jitlens.ops import effects, memory
-
-SMALL = 8  # int32 elements that stay in host memory
+from jitlens.placement.devices import stays_on_host
 
 
 def is_data(value: Value) -> bool:
@@ -22,7 +21,7 @@ def is_small(value: Value) -> bool:
     if isinstance(value.type, Unranked):
         return value.type.small
     size = product(value.shape).constant
-    return value.dtype == "int32" and size is not None and size <= SMALL
+    return size is not None and stays_on_host(value.dtype, size)
 
 
 def is_call(op: Op) -> bool:

@@ -12,7 +12,7 @@ from jitlens.ir.graph import FUSED, Block, Graph, Op, Trait, Value
 from jitlens.ops import effects
 from jitlens.placement import colocation, kinds
 from jitlens.placement.colocation import Group
-from jitlens.placement.devices import AUTO, HOST, named
+from jitlens.placement.devices import AUTO, HOST, SMALL, named
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Choice:
 
 _SCALAR = Choice(HOST, "scalars, sizes and checks stay on the host")
 _CONTROL = Choice(HOST, "the host drives loops and branches")
-_SMALL = Choice(HOST, f"int32 arrays of at most {kinds.SMALL} elements stay in host memory")
+_SMALL = Choice(HOST, f"int32 arrays of at most {SMALL} elements stay in host memory")
 _SCALAR_LOOP = Choice(HOST, "a loop over single elements stays on the host")
 _DEFAULT = Choice(HOST, "no device was asked for, and its data is on the host")
 

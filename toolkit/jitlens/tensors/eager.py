@@ -69,7 +69,7 @@ _OBJECT = _Operand()
 
 
 def is_small(array: Any) -> bool:
-    return array.size <= 8 and array.dtype == np.int32
+    return devices.stays_on_host(array.dtype, array.size)
 
 
 def protected(array: Any) -> Any:

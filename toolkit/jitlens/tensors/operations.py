@@ -133,7 +133,7 @@ def fill(shape: Any, value: Any) -> Tensor:
         value = number if number.ndim else number[()]  # a scalar goes to a kernel as a parameter
     if value.ndim:
         raise InvalidArgumentError(f"`fill` needs a scalar value, not one of shape {value.shape}.")
-    small = value.dtype == np.int32 and math.prod(sizes) <= 8
+    small = devices.stays_on_host(value.dtype, math.prod(sizes))
     return eager.run(_FILL, (shape_operand(sizes), value), {}, small)
 
 

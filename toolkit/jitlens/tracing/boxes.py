@@ -120,7 +120,7 @@ def is_small(value: Any) -> bool:
     """Whether the value stays in host memory, because it is likely to be a shape."""
     if not isinstance(value, (Value, np.generic)) or (size := product(value.shape).constant) is None:
         return False
-    return value.dtype == np.int32 and size <= 8
+    return devices.stays_on_host(value.dtype, size)
 
 
 def preferred(t: Tracer) -> str | None:
